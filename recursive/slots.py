@@ -18,6 +18,7 @@ from recursive.annotations.hints import HintScope, declare
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.objects.directives import ScriptedObject
 from recursive.core.objects.instances import instance_dict
+from recursive.core.objects.stored import ClassCache, Marshaller
 from recursive.markers import Attribute, Buffer, Parameter
 
 SLOTS_ATTRIBUTE = "_module_slots"
@@ -80,6 +81,8 @@ class Owner(Protocol):
 
     records: dict[int, ModuleRecord[Any]]
     check_types: bool
+    optimize: bool
+    marshaller: Marshaller | None
 
     def extend(self, record: ModuleRecord[Any], names: Collection[str]) -> None:
         """Compile the methods that an object has gained."""
@@ -111,6 +114,12 @@ class ModuleRecord(Generic[S]):
     def target(self) -> Any:
         return self._target()
 
+    @property
+    def marshaller(self) -> Marshaller | None:
+        """A loaded submodule keeps its own, in a model that was not loaded."""
+        origin = ClassCache.about(type(self.target))
+        return origin.marshaller if origin is not None else self.session.marshaller
+
     def forget(self, key: int) -> None:
         """Leave the tables, before another object can come to have the `id` that is `key`."""
         for table in (self.session.records, RECORDS):
@@ -135,9 +144,9 @@ EAGER_MODULES: WeakValueDictionary[int, Any] = WeakValueDictionary()
 class Handle(ScriptedObject):
     """The part of a `ScriptModule` that the code below it needs."""
 
-    __slots__ = ("__dict__", "__record__", "__target__", "__weakref__")
+    __slots__ = ("__dict__", "__methods__", "__weakref__")
     __record__: ModuleRecord[Owner]
-    __target__: Any
+    __methods__: dict[str, Any]
 
 
 def unwrap(value: Any) -> Any:

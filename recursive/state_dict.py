@@ -19,7 +19,8 @@ from recursive.markers import MarkedArray, unmark
 from recursive.slots import slots_of, unwrap
 from recursive.state.tree import Leaf, dotted, leaves, modules, own_arrays, submodules
 
-_SOURCES: dict[int, Array] = {}
+SOURCES: dict[int, Array] = {}
+"""The array behind each live copy in C order, by the `id` of the copy."""
 """The source of each live copy in C order, by the `id` of the copy."""
 
 
@@ -204,14 +205,14 @@ def _in_c_order(array: Array) -> Array:
         return array
     copy = array.copy(order="C")
     copy.flags.writeable = False  # a write to it would be lost
-    _SOURCES[id(copy)] = array
-    weakref.finalize(copy, _SOURCES.pop, id(copy)).atexit = False
+    SOURCES[id(copy)] = array
+    weakref.finalize(copy, SOURCES.pop, id(copy)).atexit = False
     return copy
 
 
 def source_of(value: Any) -> Any:
     """The array behind a state dict's copy in C order. Anything else is its own source."""
-    return _SOURCES.get(id(value), value)
+    return SOURCES.get(id(value), value)
 
 
 def _refreshed(value: Any) -> Any:

@@ -69,9 +69,12 @@ class Forwarded(property):
 class ScriptedObject:
     """Python's handle on an object. Compiled code may use `__target__` in its place."""
 
-    __slots__ = ()
+    __slots__ = ("__reads__", "__record__", "__target__", "__writes__")
     __record__: Any
     __target__: Any
+    __reads__: dict[str, Any]
+    __writes__: dict[str, Any]
+    """These two hold shortcuts by name: see `core/backends/cpython/shortcuts.py`."""
 
 
 def is_scripting() -> bool:

@@ -49,6 +49,8 @@ class ScriptCallable(functools.partial[Any], Scripted):
             self.__doc__ = "Compiled code."
         self._dispatcher, self._receiver, self.original = dispatcher, receiver, original
         self.direct = MethodType(dispatcher.call, *receiver) if receiver else dispatcher.call
+        if isinstance(dispatcher, Dispatcher) and dispatcher.trampoline:
+            dispatcher.trampoline.serve(self)
         return self
 
     # Dask takes any `partial` apart to name its tasks, so the parts stand for the whole.

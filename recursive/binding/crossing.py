@@ -27,7 +27,6 @@ from recursive.core.objects.instances import (
     items_in,
     nested_items,
 )
-from recursive.core.objects.stored import ClassCache, Marshaller
 from recursive.core.support.sealed import give_away, is_sealed, on_loan
 from recursive.markers import MarkedArray, protected, unmark
 from recursive.slots import Handle, ModuleRecord, Place
@@ -68,19 +67,14 @@ class Crossing:
         """Whether `argument` has nothing to do for any instance, once it has seen one."""
         return cls is not tuple and not issubclass(cls, (*PROXIES, MarkedArray, type))
 
-    def _marshaller(self, owner: ModuleRecord[Session] | None) -> Marshaller | None:
-        """A loaded submodule keeps its own, in a model that was not loaded."""
-        origin = ClassCache.about(type(owner.target)) if owner else None
-        return origin.marshaller if origin is not None else self._session.marshaller
-
     def _inward(self, value: Any, owner: ModuleRecord[Session] | None = None) -> Any:
-        marshaller = self._marshaller(owner)
+        marshaller = (owner or self._session).marshaller
         return marshaller.inward(value) if marshaller else value
 
     def _outward(
         self, value: Any, owner: ModuleRecord[Session] | None = None, is_state: bool = True
     ) -> Any:
-        marshaller = self._marshaller(owner)
+        marshaller = (owner or self._session).marshaller
         return marshaller.outward(value, is_state) if marshaller else value
 
     def result(self, value: Any, depth: int = TUPLE_DEPTH) -> Any:
@@ -161,7 +155,8 @@ class Crossing:
         conversion.commit()
         replaces_modules = _holds_modules([attributes(record.target).get(name)])
         self._session.executor.program.set_attribute(record.target, name, converted)
-        record.slots.kinds, record.slots.declared = slots.kinds, slots.declared
+        record.slots.kinds.update(slots.kinds)  # in place, since shortcuts watch these
+        record.slots.declared.update(slots.declared)
         if replaces_modules:
             self._session.release()
 

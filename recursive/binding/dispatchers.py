@@ -56,9 +56,9 @@ class Dispatcher:
         is_iterator = fn.__name__ in ("__iter__", "__reversed__")
         self._finish = session.crossing.iterated if is_iterator else session.crossing.result
         self._marshaller = session.marshaller or marshaller_of(fn.__globals__)
-        self._trampoline = self._new_trampoline() if session.options.optimize else None
+        self.trampoline = self._new_trampoline() if session.options.optimize else None
         self.call: Callable[..., Any] = (
-            self._trampoline.builtin if self._trampoline else self._refresh_and_call
+            self.trampoline.builtin if self.trampoline else self._refresh_and_call
         )
         self._read_definition()
 
@@ -75,8 +75,8 @@ class Dispatcher:
         if self._marshaller:
             self._checked_call = partial(self._marshaller.call, self._checked_call, self._bound)
         self._definition = definition
-        if self._trampoline:
-            self._trampoline.open(self._checked_call, definition)
+        if self.trampoline:
+            self.trampoline.open(self._checked_call, definition)
 
     def _refresh(self) -> None:
         if self._definition.hold():
@@ -135,10 +135,10 @@ class Dispatcher:
             return
         if not entry.cells and Parameter.KEYWORD_ONLY not in kinds:
             self._scope[CALLEE] = entry.cache
-        if self._trampoline:
+        if self.trampoline:
             by_position = len(kinds) - kinds.count(Parameter.KEYWORD_ONLY)
             expected = list(self._trampoline_parameters())
-            self._trampoline.aim(entry.cache, entry.cells, expected, by_position)
+            self.trampoline.aim(entry.cache, entry.cells, expected, by_position)
 
     def _new_trampoline(self) -> Trampoline:
         with compiler_at_work():  # the import is late, as it brings in llvmlite

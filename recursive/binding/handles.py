@@ -1,8 +1,8 @@
 """Make a handle act as a proxy for its converted object.
 
 Python finds special methods on the class, so each of the user's classes gets a class of handles,
-with the same name and the same special methods. It gains a property for each method that is read,
-which looks in the handle's cache and checks that the method has not been replaced.
+with the same name and the same special methods. These functions decide what an access
+means, and leave a shortcut so that the next one like it runs no Python.
 """
 
 from __future__ import annotations
@@ -10,19 +10,19 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection
 from types import (
-    BuiltinFunctionType,
     FunctionType,
-    MemberDescriptorType,
     MethodDescriptorType,
     MethodType,
     WrapperDescriptorType,
 )
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from recursive.binding import shortcuts
 from recursive.binding.callables import ScriptMethod
+from recursive.core.backends.cpython.shortcuts import ENTRY
 from recursive.core.base.unsaved import AttributeNotSaved, Unsaved, complaint
 from recursive.core.declarations import Overloads, declared_overloads
-from recursive.core.objects.directives import Forwarded, Scripted
+from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import (
     PLAIN,
     SCALARS,
@@ -33,7 +33,6 @@ from recursive.core.objects.instances import (
 )
 from recursive.core.objects.introspection import is_dunder, weakly_cached
 from recursive.core.objects.mro import ABSENT, class_member, class_members
-from recursive.core.support.locking import compiler_at_work
 from recursive.markers import protected
 from recursive.module import Module
 from recursive.slots import Handle, ModuleRecord
@@ -44,8 +43,6 @@ if TYPE_CHECKING:
     from recursive.binding.script_module import ScriptModule
     from recursive.binding.session import Session
 
-_MAIN = "<call>"
-"""The key of what a call of the handle runs."""
 _METHODS = (FunctionType, staticmethod, classmethod, Scripted)
 _NEVER_FORWARDED = frozenset(
     f"__{name}__"
@@ -56,28 +53,35 @@ _NEVER_FORWARDED = frozenset(
 
 
 def read(handle: ScriptModule, name: str) -> Any:
-    record = handle.__record__
+    record, shortcut = handle.__record__, shortcuts.begin(handle, name)
     session, target, cls = record.session, record.target, type(record.target)
     plain = SCALARS if session.marshaller else PLAIN  # an array may hold remade objects
     if type(value := instance_dict(target).get(name, ABSENT)) in plain and _is_bare(cls, name):
-        return protected(value) if record.slots.frozen else value
-    if method := _cached(handle, name):
+        exposed = protected(value) if record.slots.frozen else value
+    elif method := _method(handle, name):
+        if shortcut and name in handle.__methods__:
+            shortcuts.to_method(handle, shortcut, method)
         return method
-    if method := session.methods.find(record, name):
-        _cache(handle, name, name, method)
-        return method
-    if getter := session.methods.getter(record, name):
+    elif getter := session.methods.getter(record, name):
+        if shortcut:
+            shortcuts.to_getter(handle, shortcut, getter)
         return getter()
-    if name == "training" and not has_member(record.target, name):
+    elif name == "training" and not has_member(record.target, name):
         return record.training
-    value = session.executor.program.get_attribute(target, name)
-    if type(value) in plain:
-        return protected(value)
-    if type(value) is Unsaved and name in attributes(target):
+    else:
+        value = session.executor.program.get_attribute(target, name)
+        exposed = protected(value) if type(value) in plain else _expose(record, name, value)
+    if shortcut:
+        shortcuts.to_value(handle, shortcut, value, exposed)
+    return exposed
+
+
+def _expose(record: ModuleRecord[Session], name: str, value: Any) -> Any:
+    if type(value) is Unsaved and name in attributes(record.target):
         raise AttributeNotSaved(None, complaint(value))
-    exposed = session.crossing.attribute(value, record, name)
+    exposed = record.session.crossing.attribute(value, record, name)
     if issubclass(type(exposed), ContainerView):
-        session.keep(exposed)
+        record.session.keep(exposed)
     return exposed
 
 
@@ -94,8 +98,11 @@ def write(handle: ScriptModule, name: str, value: Any) -> None:
         if not (has_member(record.target, name) or type(record.target).__dictoffset__):
             record.training = bool(value)
             return
+    shortcut = shortcuts.begin(handle, name)
     record.session.crossing.assign(record, name, value)
     forget(handle, name)
+    if shortcut:
+        shortcuts.to_assignment(handle, shortcut, value)
 
 
 def forget(handle: ScriptModule, name: str) -> None:
@@ -104,10 +111,10 @@ def forget(handle: ScriptModule, name: str) -> None:
     cls = type(record.target)
     if isinstance(class_member(cls, name), FunctionType) or name in declared_overloads(cls):
         record.session.executor.invalidate()
-    _cache_of(handle).pop(name, None)
+    if name in handle.__methods__:
+        _drop(handle, name)
     if name in ("__call__", "forward"):
-        _cache_of(handle).pop(_MAIN, None)
-        _set_call(handle, _main_caller(record))
+        _drop(handle, ENTRY)
 
 
 def has_member(target: object, name: str) -> bool:
@@ -127,10 +134,9 @@ def make_handle(record: ModuleRecord[Session], base: type[Handle]) -> Any:
     handle = object.__new__(
         _handle_classes(type(record.target))(base, main_name(record.target) is not None)
     )
-    object.__setattr__(handle, "__record__", record)
-    object.__setattr__(handle, "__target__", record.target)
-    object.__setattr__(handle, "__methods__", {})
-    _set_call(handle, _main_caller(record))
+    slots = {"record": record, "target": record.target, "methods": {}, "reads": {}, "writes": {}}
+    for name, value in slots.items():
+        class_member(Handle, f"__{name}__").__set__(handle, value)
     return handle
 
 
@@ -141,7 +147,7 @@ def refit(handle: ScriptModule, names: Collection[str]) -> None:
         name: _forwarder(name) for name in names if _is_forwarded(name, members[name])
     }
     if main_name(handle.__target__) and not callable(handle):
-        gained["__call__"] = Forwarded(_main_method)
+        gained["__call__"] = property(_main_method)
     namespace = {"__slots__": (), "__module__": cls.__module__, "__hash__": cls.__hash__, **gained}
     vars(object)["__class__"].__set__(handle, type(cls.__name__, (cls,), namespace))
     for name in names:
@@ -149,26 +155,36 @@ def refit(handle: ScriptModule, names: Collection[str]) -> None:
 
 
 class _Cached(NamedTuple):
-    """An entry of a handle's cache, in the order that native code reads it."""
+    """A method of a handle, with the name and the meaning of what it stands for."""
 
-    target: object
     name: str
     original: object
     method: Any
 
 
-def _cache_of(handle: ScriptModule) -> dict[str, _Cached]:
-    cache: dict[str, _Cached] = object.__getattribute__(handle, "__methods__")
-    return cache
+def _method(handle: ScriptModule, name: str) -> Any:
+    """The method of that name, which is the same object for as long as its original is."""
+    record = handle.__record__
+    if method := _cached(handle, name):
+        return method
+    if method := record.session.methods.find(record, name):
+        _cache(handle, name, name, method)
+    return method
 
 
 def _cached(handle: ScriptModule, key: str) -> Any:
     """The method that is kept under `key`, if the object still has its original."""
-    if entry := _cache_of(handle).get(key):
-        found = _original(entry.target, entry.name)
+    if entry := handle.__methods__.get(key):
+        found = _original(handle.__target__, entry.name)
         if found is entry.original or (type(found) is MethodType and found == entry.original):
             return entry.method
+        _drop(handle, key)
     return None
+
+
+def _drop(handle: ScriptModule, key: str) -> None:
+    handle.__methods__.pop(key, None)
+    handle.__reads__.pop(key, None)
 
 
 def _original(target: object, name: str) -> object:
@@ -183,54 +199,25 @@ def _original(target: object, name: str) -> object:
 
 
 def _cache(handle: ScriptModule, key: str, name: str, method: object) -> None:
-    record, cls = handle.__record__, type(handle)
-    original = _original(record.target, name)
-    if original is ABSENT or name in declared_overloads(type(record.target)):
-        return
-    entry = _cache_of(handle)[key] = _Cached(record.target, name, original, method)
-    is_quick = isinstance(getattr(vars(cls).get(key), "fget", None), BuiltinFunctionType)
-    if not record.session.options.optimize or is_quick or is_dunder(key):
-        return
-    with compiler_at_work():
-        from recursive.core.backends.cpython import method_cache  # late: it brings in llvmlite
-
-        if key == _MAIN:
-            _set_call(handle, method_cache.caller(entry, _main_caller(record)))
-        else:
-            otherwise = functools.partial(_reread, cls, name)
-            setattr(cls, key, Forwarded(method_cache.getter(key, otherwise)))
-
-
-def _set_call(handle: Handle, call: Callable[..., Any]) -> None:
-    """A handle that was made callable has a slot for `__call__`, the quickest way to be called."""
-    if type(class_member(type(handle), "__call__")) is MemberDescriptorType:
-        object.__setattr__(handle, "__call__", call)
-
-
-def _main_caller(record: ModuleRecord[Session]) -> Callable[..., Any]:
-    """It keeps the object alive, as a bound method does, and not the handle, which holds it."""
-    target, session = record.target, record.session
-    return lambda *args, **kwargs: _main_method(session.handle_on(target, record.place))(
-        *args, **kwargs
-    )
-
-
-def _reread(cls: type[ScriptModule], name: str, handle: ScriptModule) -> Any:
-    if has_member(handle.__target__, name):
-        return read(handle, name)
-    return getattr(super(cls, handle), name)
+    original = _original(target := handle.__target__, name)
+    if original is not ABSENT and name not in declared_overloads(type(target)):
+        handle.__methods__[key] = _Cached(name, original, method)
 
 
 def _main_method(handle: ScriptModule) -> Any:
     """What a call of the handle runs."""
-    if method := _cached(handle, _MAIN):
-        return method
     record = handle.__record__
+    if not record.session.optimize and (method := _cached(handle, ENTRY)):
+        return method
     if (name := main_name(record.target)) is None:
         raise TypeError(f"{type(record.target).__name__!r} object is not callable")
-    method = record.session.methods.entry(record, name)
-    method = method.direct if isinstance(method, ScriptMethod) else method
-    _cache(handle, _MAIN, name, method)
+    shortcut = shortcuts.begin(handle, name)
+    if not (method := _cached(handle, ENTRY)):
+        method = record.session.methods.entry(record, name)
+        method = method.direct if isinstance(method, ScriptMethod) else method
+        _cache(handle, ENTRY, name, method)
+    if shortcut and (entry := handle.__methods__.get(ENTRY)) and entry.name == name:
+        shortcuts.to_entry(handle, shortcut, method)
     return method
 
 
@@ -249,9 +236,9 @@ def _handle_classes(cls: type) -> Callable[..., type[Handle]]:
 def _handle_class(
     name: str, special: dict[str, Any], base: type[Handle], is_callable: bool
 ) -> type[Handle]:
-    slots = ("__methods__", "__call__") if is_callable else ("__methods__",)
-    namespace = {"__slots__": slots, "__module__": base.__module__, "__hash__": base.__hash__}
-    return type(name, (base,), namespace | special)
+    namespace = {"__slots__": (), "__module__": base.__module__, "__hash__": base.__hash__}
+    call = {"__call__": property(_main_method)} if is_callable else {}
+    return type(name, (base,), namespace | special | call)
 
 
 def _is_forwarded(name: str, member: object) -> bool:

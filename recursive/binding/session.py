@@ -58,7 +58,8 @@ class Session:
         with compiler_at_work():  # or a fork could leave its child with half an import
             from recursive.core.runtime import Executor  # late: it brings in libcst and llvmlite
 
-        self.options, self.check_types = options, options.check_types
+        self.options = options
+        self.check_types, self.optimize = options.check_types, options.optimize
         self.executor = executor or Executor(
             **vars(options), intrinsics=INTRINSICS, sandbox=sandbox, path_of=path_in_model
         )

@@ -122,6 +122,19 @@ def check_assignment(record: ModuleRecord[Owner], slots: Slots, name: str, value
         raise type_error(mismatch, f"{record.place}.{name}")
 
 
+def accepts_all_like(record: ModuleRecord[Owner], name: str, value: Any) -> bool:
+    """Whether the slot takes every value of this one's class and, for a plain array, dtype."""
+    cls, slots = type(value), record.slots
+    if name == "training" and cls is not bool:
+        return False
+    if (name,) in slots.kinds and not (value is None or issubclass(cls, np.ndarray)):
+        return False
+    declared = _declared(record, slots, name) if record.session.check_types else None
+    if declared is None or issubclass(cls, declared.sure_classes):
+        return True
+    return cls is np.ndarray and not declared.mismatch(value)
+
+
 def _declared(record: ModuleRecord[Owner], slots: Slots, name: str) -> Declared | None:
     cls = type(record.target)
     declared = slots.declared.get(name) or declared_attributes(cls).get(name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 
+from recursive.core.backends.cpython import fields
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import I32, I64, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import (
@@ -46,7 +47,7 @@ def errors_may_pass(rt: Runtime) -> Reg:
 def _are_filters(rt: Runtime, expected: Pointer) -> Reg:
     """Whether `warnings.filters` has the items of this tuple."""
     namespace, name = rt.object(vars(warnings)), rt.object(sys.intern("filters"))
-    filters = rt.call("PyDict_GetItemWithError", namespace, name)
+    filters = fields.look_up(rt, namespace, name)
     is_same = Local(flag(rt, False))
     with (
         rt.when(~filters.is_null, likely=True),

@@ -14,30 +14,80 @@ import numpy as np
 
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.abi import PyDict, PyDictKeys, PyType
-from recursive.core.backends.llvm.emit import I32, I64, U8, U32, Local, Pointer, Reg
+from recursive.core.backends.llvm.emit import I32, I64, U8, U32, U64, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, class_of, helper, keep
 from recursive.core.backends.llvm.values import flag
 from recursive.core.ops import python
 
 _FILLED = 1 << 32
 """Marks a remembered version, so that an empty memory matches no class."""
-_SHORT_DICT = 16
-"""The most keys that are quicker to scan than to look up."""
+_MAX_LOG_SIZE = 7
+"""Of a hash table whose indices are single bytes."""
+_EMPTY = -1
 
 
 def surely_lacks(rt: Runtime, owner: Pointer, name: Pointer) -> Reg:
-    """A quick test that the instance's own dict has no such key. `name` must have been hashed."""
-    wanted = name.number_at(abi.PyObject.STRING_HASH)
+    """A quick test that the instance's own dict has no such key."""
     lacks = Local(flag(rt, False))
     with (
         rt.when(_has_managed_dict(owner), likely=True),
-        _entries(rt, owner) as (_, entries, count),
-        rt.when(count <= _SHORT_DICT, likely=True),
+        _real_dict(rt, owner) as fields,
+        _probe(rt, fields, name) as value,
     ):
-        lacks.set(flag(rt, True))
-        with rt.range(0, count) as i, rt.when(~(key := entries.pointer_at(16 * i)).is_null):
-            lacks.set(lacks.get() & key.number_at(abi.PyObject.STRING_HASH).ne(wanted))
+        lacks.set(value.is_null)
     return lacks.get()
+
+
+def own_attribute(rt: Runtime, owner: Pointer, name: Pointer) -> Pointer:
+    """A borrowed reference to what the instance's own dict holds, or null."""
+    found = Local(rt.null())
+    has_dict = class_of(owner).number_at(PyType.DICT).ne(0)
+    with rt.when(has_dict & ~surely_lacks(rt, owner, name), likely=False):
+        fields = rt.call("PyObject_GenericGetDict", owner, rt.null())
+        with rt.when(~fields.is_null):
+            found.set(rt.call("PyDict_GetItem", fields, name))
+        rt.release(fields)
+        rt.run("PyErr_Clear")
+    return found.get()
+
+
+def look_up(rt: Runtime, mapping: Pointer, name: Pointer) -> Pointer:
+    """A borrowed reference to what a dict holds under a string, or null."""
+    found, is_settled = Local(rt.null()), Local(flag(rt, False))
+    with _probe(rt, mapping, name) as value:
+        found.set(value)
+        is_settled.set(flag(rt, True))
+    with rt.when(~is_settled.get(), likely=False):
+        found.set(rt.call("PyDict_GetItem", mapping, name))
+    return found.get()
+
+
+@contextmanager
+def _probe(rt: Runtime, mapping: Pointer, name: Pointer) -> Iterator[Pointer]:
+    """Search a small dict as CPython does, and run the body with the value or null.
+
+    It is not run if some key may equal `name` and is another object.
+    """
+    wanted, keys = name.number_at(abi.PyObject.STRING_HASH), mapping.pointer_at(PyDict.KEYS)
+    log_size = keys.number_at(PyDictKeys.LOG_SIZE, U8).cast(I64)
+    is_usual = keys.number_at(PyDictKeys.KIND, U8).ne(0) & (log_size <= _MAX_LOG_SIZE)
+    with rt.when(is_usual & wanted.ne(abi.NEVER), likely=True):
+        size, indices = rt.index(1) << log_size, keys + int(PyDictKeys.INDICES)
+        entries, slot, perturb = (indices + size).view(I64), Local(wanted), Local(wanted.view(U64))
+        with rt.loop() as leave_if:
+            position = indices.number_at(slot.get() & (size - 1), np.dtype("i1")).cast(I64)
+            leave_if(position.eq(_EMPTY))
+            with rt.when(position >= 0, likely=True):  # and not that of a deleted key
+                key = (entries + 2 * position).load_pointer()
+                leave_if(key.number_at(abi.PyObject.STRING_HASH).eq(wanted))
+            perturb.set(perturb.get() >> 5)
+            slot.set(slot.get() * 5 + perturb.get().view(I64) + 1)
+        value, is_settled = Local(rt.null()), Local(position.eq(_EMPTY))
+        with rt.when(position >= 0):
+            is_settled.set((entries + 2 * position).load_pointer().eq(name))
+            value.set(_place(mapping, entries, position).load_pointer())
+        with rt.when(is_settled.get(), likely=True):
+            yield value.get()
 
 
 def site(rt: Runtime, name: str) -> tuple[Pointer, Pointer]:
@@ -48,12 +98,21 @@ def site(rt: Runtime, name: str) -> tuple[Pointer, Pointer]:
 @helper(Pointer)
 def load(rt: Runtime, slot: Pointer, owner: Pointer, name: Pointer, memory: Pointer) -> Pointer:
     """A reference that `slot` holds, or `UNBOUND`."""
+    return keep(rt, slot, fetch(rt, owner, name, memory))
+
+
+def fetch(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> Pointer:
+    """A new reference, to `UNBOUND` if there is no such attribute."""
+    found = Local(rt.null())
     with _remembered(rt, owner, name, memory) as place:
-        rt.give(keep(rt, slot, rt.retain(place.load_pointer())))
-    found = rt.call("PyObject_GenericGetAttr", owner, name)
-    rt.recover_if_null(found, python.UNBOUND)
-    _remember(rt, owner, name, memory)
-    return keep(rt, slot, found)
+        found.set(rt.retain(place.load_pointer()))
+    with rt.when(found.get().is_null, likely=False):
+        found.set(rt.call("PyObject_GenericGetAttr", owner, name))
+        with rt.when(found.get().is_null, likely=False):
+            rt.run("PyErr_Clear")
+            found.set(rt.retain(rt.object(python.UNBOUND)))
+        _remember(rt, owner, name, memory)
+    return found.get()
 
 
 @helper(I32)
@@ -79,12 +138,16 @@ def _remembered(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> 
             _entries(rt, owner) as (fields, entries, count),
             rt.when(position < count, likely=True),
         ):
-            entry, apart = entries + 2 * position, fields.pointer_at(PyDict.VALUES)
-            among_values = (apart + abi.FIRST_VALUE).view(I64) + position
-            place = apart.is_null.choose(entry + 1, among_values)
-            is_there = entry.load_pointer().eq(name) & ~place.load_pointer().is_null
-            with rt.when(is_there, likely=True):
+            key, place = (entries + 2 * position).load_pointer(), _place(fields, entries, position)
+            with rt.when(key.eq(name) & ~place.load_pointer().is_null, likely=True):
                 yield place
+
+
+def _place(mapping: Pointer, entries: Pointer, position: Reg) -> Pointer:
+    """The address of the value for the key at this position."""
+    apart = mapping.pointer_at(PyDict.VALUES)
+    among_values = (apart + abi.FIRST_VALUE).view(I64) + position
+    return apart.is_null.choose(entries + (2 * position + 1), among_values)
 
 
 @helper(None)
@@ -112,8 +175,7 @@ def _gives_way(rt: Runtime, member: Pointer) -> Reg:
 @contextmanager
 def _entries(rt: Runtime, owner: Pointer) -> Iterator[tuple[Pointer, Pointer, Reg]]:
     """Run the body if the managed dict is a real one, unwatched, with only strings for keys."""
-    fields = owner.pointer_at(abi.PyObject.MANAGED_DICT)
-    with rt.when(~fields.is_null & (fields.address & 1).eq(0), likely=True):
+    with _real_dict(rt, owner) as fields:
         keys = fields.pointer_at(PyDict.KEYS)
         is_usual = keys.number_at(PyDictKeys.KIND, U8).ne(0)
         is_usual &= (fields.number_at(PyDict.VERSION) & abi.WATCHED).eq(0)
@@ -121,6 +183,14 @@ def _entries(rt: Runtime, owner: Pointer) -> Iterator[tuple[Pointer, Pointer, Re
             skipped = rt.index(1) << keys.number_at(PyDictKeys.LOG_INDEX_BYTES, U8).cast(I64)
             entries = keys + (skipped + int(PyDictKeys.INDICES))
             yield fields, entries.view(I64), keys.number_at(PyDictKeys.ENTRY_COUNT)
+
+
+@contextmanager
+def _real_dict(rt: Runtime, owner: Pointer) -> Iterator[Pointer]:
+    """Run the body if CPython has made a dict of the instance's managed attributes."""
+    fields = owner.pointer_at(abi.PyObject.MANAGED_DICT)
+    with rt.when(~fields.is_null & (fields.address & 1).eq(0), likely=True):
+        yield fields
 
 
 def _has_managed_dict(owner: Pointer) -> Reg:

@@ -13,11 +13,21 @@ from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from recursive.core.backends.cpython import assumptions
 from recursive.core.backends.cpython.packed_weights import base_of
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import I64, Index, Local, Pointer, Reg
+from recursive.core.backends.llvm.emit import (
+    I64,
+    POINTER,
+    Index,
+    Local,
+    Pointer,
+    Reg,
+    llvm_type,
+    new_function,
+)
 from recursive.core.backends.llvm.runtime import (
     Builtin,
     Linked,
@@ -70,7 +80,11 @@ class Trampoline:
         self._numbers = np.zeros(_Number.PASSED_CLASSES + MAX_PARAMETERS + 1, np.int64)
         self._state: list[object] = [None, None, None, ()]
         self._state += outdated, finish, plain, self._numbers, diverting
-        self.builtin = _code().builtin(name, self._state)
+        self.builtin = _code()[0].builtin(name, self._state)
+
+    def serve(self, partial: functools.partial[Any]) -> None:
+        """Give a quicker way in to a `partial` of `builtin`, which may hold only a receiver."""
+        abi.set_word(id(partial) + abi.Partial.VECTORCALL, _code()[1].address)
 
     def open(self, otherwise: Callable[..., Any], definition: Assumptions) -> None:
         """Start again, with no target. Call it before the first call."""
@@ -93,7 +107,7 @@ class Trampoline:
 
 
 @functools.cache
-def _code() -> Linked:
+def _code() -> list[Linked]:
     return _Emitter().emit()
 
 
@@ -104,9 +118,8 @@ class _Emitter(Builtin):
         self._bound = self.stack(I64, MAX_PARAMETERS)
         self._refusal = self.function.append_basic_block()
 
-    def emit(self) -> Linked:
-        holds = assumptions.hold(self, table := self.retain(self._state(_State.ASSUMPTIONS)))
-        self.release(table)
+    def emit(self) -> list[Linked]:
+        holds = assumptions.hold(self, self._state(_State.ASSUMPTIONS))
         self.give_if(holds < 0, self.null())
         with self.when(holds.eq(0), likely=False):
             self.give(self.pass_on_retained(self._state(_State.OUTDATED)))
@@ -114,16 +127,16 @@ class _Emitter(Builtin):
         total = length_of(self._parameters)
         self._refuse_if(self._state(_State.TARGET).eq(self.object(None)))
         self._refuse_if(list_item(self._state(_State.DIVERTING), 0).eq(self.object(True)))
-        self._bind(total)
+        bound = self._bind(total)
         with self.range(0, total) as i:
             passing = self._field(i, _PASSING)
             with self.when(~passing.eq(self.object(None))):
-                value = (self._bound + i).load_pointer()
+                value = (bound + i).load_pointer()
                 with self.when(~self._passes(value, passing, i), likely=False):
                     self._refuse_if(~self._field(i, _TAKES_TUPLES).eq(self.object(True)))
                     self._refuse_if(~self._is_plain_tuple(value))
         target = self._state(_State.TARGET).pointer_at(object.__basicsize__)
-        result = self.vectorcall(self.retain(target), self._bound, total)  # it may be replaced
+        result = self.fastcall(self.retain(target), bound, total)  # it may be replaced
         self.release(target)
         with self.when(result.is_null, likely=False):
             self._tidy_error()
@@ -132,12 +145,47 @@ class _Emitter(Builtin):
 
         self.builder.position_at_end(self._refusal)
         self.give(self.pass_on_retained(self._state(_State.OTHERWISE)))
-        return self.load()
+        return self.module.load(self.function, self._from_partial())
 
-    def _bind(self, total: Reg) -> None:
+    def _from_partial(self) -> ir.Function:
+        """What CPython calls in place of the `partial`'s own code."""
+        trampoline, types = self.function, [POINTER, POINTER, llvm_type(I64), POINTER]
+        trampoline.attributes.add("noinline")
+        function = new_function(self.module, "partial", POINTER, types, is_internal=False)
+        with self.writing(function):
+            partial, arguments, _, keywords = (Pointer(self, it, I64) for it in function.args)
+            builtin, held = map(partial.pointer_at, (abi.Partial.FUNCTION, abi.Partial.ARGUMENTS))
+            flagged, table = (
+                Reg(self, function.args[2], I64),
+                builtin.pointer_at(abi.PyBuiltin.SELF),
+            )
+            count = flagged & abi.ARGUMENT_COUNT
+            with self.when(length_of(held).eq(0)):
+                self.give(self.call(trampoline.name, table, arguments, count, keywords))
+            with self.when(flagged < 0, likely=True):  # the word before the arguments is lent
+                lent = (first := arguments + -1).load_pointer()
+                first.store_pointer(tuple_item(held, 0))
+                result = self.call(trampoline.name, table, first, count + 1, keywords)
+                first.store_pointer(lent)
+                self.give(result)
+            method = self.call("PyMethod_New", builtin, tuple_item(held, 0))
+            self.give_if(method.is_null, method)
+            result = self.vectorcall(method, arguments, count, keywords)
+            self.run("Py_DecRef", method)
+            self.give(result)
+        return function
+
+    def _bind(self, total: Reg) -> Pointer:
+        """The value of each parameter."""
         first = (self._numbers + _Number.FIRST_POSITIONAL).load()
         end = first + self.count
         self._refuse_if(end > (self._numbers + _Number.POSITIONAL_END).load())
+        is_complete = self.count.eq(total) & self.keywords.is_null
+        with self.when(~is_complete):
+            self._fill(first, end, total)
+        return is_complete.choose(self.arguments, self._bound)
+
+    def _fill(self, first: Reg, end: Reg, total: Reg) -> None:
         with self.range(0, total) as i:
             (self._bound + i).store_pointer(self._field(i, _DEFAULT))
             with self.when((first <= i) & (end > i)):

@@ -31,17 +31,23 @@ class PyObject(enum.IntEnum):
     """In a tuple, a list or a dict."""
     ITEMS = 24
     """A tuple's items, or the pointer to a list's."""
+    REFERENT = 16
+    """In a weak reference. It is None once that has died."""
     STRING_HASH = 24
     BYTES = 32
 
 
 class PyType(enum.IntEnum):
+    CALL = 128
     GET_ATTRIBUTE = 144
+    SET_ATTRIBUTE = 152
     FLAGS = 168
     TRAVERSE = 184
     WEAK_REFERENCES = 208
     """The offset of their list in an instance, or 0."""
     DESCRIPTOR_SET = 280
+    DICT = 288
+    """Its offset in an instance, or 0 if there is none."""
     VERSION = 384
     FINALISE = 392
 
@@ -54,6 +60,7 @@ class PyDict(enum.IntEnum):
 
 
 class PyDictKeys(enum.IntEnum):
+    LOG_SIZE = 8
     LOG_INDEX_BYTES = 9
     KIND = 10
     ENTRY_COUNT = 24
@@ -70,6 +77,22 @@ class PyFunction(enum.IntEnum):
 class PyMethod(enum.IntEnum):
     FUNCTION = 16
     SELF = 24
+
+
+class PyBuiltin(enum.IntEnum):
+    DEFINITION = 16
+    SELF = 24
+
+
+class MethodDefinition(enum.IntEnum):
+    FUNCTION = 8
+    FLAGS = 16
+
+
+class Partial(enum.IntEnum):
+    FUNCTION = 16
+    ARGUMENTS = 24
+    VECTORCALL = 56
 
 
 class NdArray(enum.IntEnum):
@@ -96,15 +119,35 @@ class BitGenerator(enum.IntEnum):
 
 
 HAS_MANAGED_DICT, IS_HEAP_TYPE, HAS_COLLECTOR, MAKES_CLASSES = 1 << 4, 1 << 9, 1 << 14, 1 << 31
+IS_CONTAINER = 1 << 25 | 1 << 26 | 1 << 29
+"""The flags of lists, tuples and dicts."""
 FIRST_VALUE = 8 if sys.version_info >= (3, 13) else 0
 WATCHED = 0xFF if sys.version_info >= (3, 12) else 0
 """The bits of a dict's version that say who wants to hear of changes."""
 CONTIGUOUS_EITHER_WAY, OWNS_DATA, ALIGNED, WRITEABLE = 0x3, 0x4, 0x100, 0x400
 SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 COMPARE_EQUAL = 2
+METH_KEYWORDS, METH_FASTCALL = 0x2, 0x80
+ARGUMENT_COUNT = (1 << 63) - 1
+"""The bits of a vectorcall's count that are not flags."""
+NEVER = -1
+"""No version, length or address has this value."""
 
 _HAS_VECTORCALL = 1 << 11
-_METH_KEYWORDS, _METH_FASTCALL = 0x2, 0x80
+_MEMBER_DEFINITION, _MEMBER_OFFSET = 40, 16
+
+
+def word_at(address: int) -> int:
+    return ctypes.c_int64.from_address(address).value
+
+
+def set_word(address: int, value: int) -> None:
+    ctypes.c_int64.from_address(address).value = value
+
+
+def offset_of(cls: type, slot: str) -> int:
+    """Where an instance has one of the `__slots__` of its class."""
+    return word_at(word_at(id(vars(cls)[slot]) + _MEMBER_DEFINITION) + _MEMBER_OFFSET)
 
 
 def new_builtin(
@@ -114,7 +157,7 @@ def new_builtin(
 
     Its definition lies in bytes in that tuple, which the collector cannot clear too early.
     """
-    text, flags = name.encode(errors="replace"), _METH_FASTCALL | _METH_KEYWORDS * takes_keywords
+    text, flags = name.encode(errors="replace"), METH_FASTCALL | METH_KEYWORDS * takes_keywords
     definition = struct.pack("PPiP", id(text) + PyObject.BYTES, address, flags, 0)
     pointer, handle = ctypes.c_void_p, ctypes.py_object
     create = c_function("PyCFunction_NewEx", handle, pointer, handle, pointer)

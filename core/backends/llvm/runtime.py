@@ -8,13 +8,25 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from types import BuiltinFunctionType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from llvmlite import ir
 
 from recursive.annotations.types import Array, DType
 from recursive.core.backends.llvm import abi, emit, jit
-from recursive.core.backends.llvm.emit import I64, POINTER, U64, VOID, Code, Index, Pointer, Reg
+from recursive.core.backends.llvm.emit import (
+    I32,
+    I64,
+    POINTER,
+    U64,
+    VOID,
+    Code,
+    Index,
+    Local,
+    Pointer,
+    Reg,
+)
 from recursive.core.library import c_routines
 
 Build = TypeVar("Build", bound=Callable[..., Any])
@@ -131,6 +143,29 @@ class Runtime(Code):
     ) -> Pointer:
         names = keywords or self.null()
         return self.call("PyObject_Vectorcall", callee, arguments, self.index(count), names)
+
+    def fastcall(
+        self, callee: Pointer, arguments: Pointer, count: Index, keywords: Pointer | None = None
+    ) -> Pointer:
+        """As `vectorcall`, but straight into the code of a builtin such as ours.
+
+        It does not count towards the recursion limit, so no cycle may consist of such calls.
+        """
+        names, code = keywords or self.null(), Local(self.null())
+        with self.when(self.has_class(callee, BuiltinFunctionType), likely=True):
+            definition = callee.pointer_at(abi.PyBuiltin.DEFINITION)
+            flags = definition.number_at(abi.MethodDefinition.FLAGS, I32)
+            fits = flags.eq(abi.METH_FASTCALL | abi.METH_KEYWORDS)
+            with self.when(fits | (flags.eq(abi.METH_FASTCALL) & names.is_null), likely=True):
+                code.set(definition.pointer_at(abi.MethodDefinition.FUNCTION))
+        result = Local(self.null())
+        with self.builder.if_else((~code.get().is_null).ir, likely=True) as (direct, general):
+            with direct:
+                given = callee.pointer_at(abi.PyBuiltin.SELF), arguments, self.index(count), names
+                result.set(Pointer(self, self.call_at(code.get(), POINTER, *given)))
+            with general:
+                result.set(self.vectorcall(callee, arguments, count, names))
+        return result.get()
 
     def recover_if_null(self, reference: Pointer, result: Hashable) -> None:
         """If a call has failed, clear its error and return this bool or constant object."""

@@ -21,7 +21,7 @@ from recursive.core.backends.c.signatures import CSignature, signature_of
 from recursive.core.backends.c.static_checks import optimise
 from recursive.core.backends.c.storage import Storage
 from recursive.core.backends.c.unit import BROKEN, FrugalCode, ObjectFile, copy_bytes
-from recursive.core.backends.llvm import jit
+from recursive.core.backends.llvm import jit, optimiser
 from recursive.core.backends.llvm.emit import (
     BOOL,
     I32,
@@ -67,7 +67,7 @@ def compile_library(name: str, methods: Sequence[ExportedMethod], machine: Machi
         _emit_init(unit, f"{name}_{INIT}", state_bytes)
         _emit_messages(unit, f"{name}_{MESSAGE}")
         target = machine.llvm()
-        object_file = target.emit_object(jit.optimise(_text(unit), target))
+        object_file = target.emit_object(optimiser.optimise(_text(unit), target, fully=True))
     return Library(object_file, state_bytes, signatures)
 
 

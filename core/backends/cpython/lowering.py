@@ -127,6 +127,7 @@ class PlanLowering(BlockLowering[PlanFrame]):
         name = module.get_unique_name("subroutine")
         function = module.helpers[graph] = new_function(module, name, POINTER, types)
         frame = PlanFrame(rt := Runtime(function), graph, self.frame.plan or self.frame)
+        rt.optimise_fully()
         frame.define_all(params, Bundle(rt, [p.type for p in params]).assemble(function.args[4:]))
         PlanLowering(frame).block(graph.body)
         frame.finish(rt.null, lambda: rt.object(subroutines.Unwinding))

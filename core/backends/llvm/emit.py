@@ -18,6 +18,7 @@ from llvmlite import ir
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DType
+from recursive.core.backends.llvm.optimiser import HOT
 
 BOOL, I32, I64, U8, U32, U64, F32, F64 = (
     np.dtype(name) for name in ("?", "i4", "i8", "u1", "u4", "u8", "f4", "f8")
@@ -326,6 +327,10 @@ class Code:
         Code.__init__(self, function)
         yield
         vars(self).update(outer)
+
+    def optimise_fully(self) -> None:
+        """Ask for all of LLVM's passes."""
+        self.function.attributes.update([HOT])  # `add` takes only those that llvmlite lists
 
     def constant(self, value: float, dtype: DType, lanes: int = 1) -> Reg:
         if lanes == 1 and dtype.kind != "f":

@@ -13,16 +13,14 @@ from weakref import WeakValueDictionary
 import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
-from llvmlite.binding.newpassmanagers import NewPassManager
 
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.core.backends.llvm import cache
+from recursive.core.backends.llvm import cache, optimiser
 from recursive.core.backends.llvm.linker import Loaded, link
 from recursive.core.support.locking import COMPILER
 
-_SPEED_LEVEL = 2
-_REVISION = 1
-"""Raise it when the settings below change, or cached code made with the old ones stays in use."""
+_REVISION = 2
+"""Raise it when the settings or the passes change, or code made with the old ones stays in use."""
 _MAX_RECENT = 256
 
 _recent: dict[bytes, bytes] = {}
@@ -73,27 +71,14 @@ def _machine() -> Any:
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=llvm.get_host_cpu_name(),
         features=llvm.get_host_cpu_features().flatten(),
-        opt=_SPEED_LEVEL,
+        opt=optimiser.SPEED_LEVEL,
         reloc="pic",
         codemodel="small",
     )
 
 
-def optimise(text: str, machine: Any = None) -> Any:
-    machine = machine or _machine()
-    module = llvm.parse_assembly(text)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
-    # Kernels arrive vectorised and unrolled; doing it again costs only compile time.
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-    passes = llvm.create_pass_builder(machine, options)
-    pipeline = passes.getModulePassManager()
-    pipeline.run(module, passes)
-    # llvmlite's own `close` finds a base's empty `_dispose` first, and leaks 170 kB each time.
-    NewPassManager._dispose(pipeline)
-    pipeline.detach()
-    return module
+def optimise(text: str) -> Any:
+    return optimiser.optimise(text, _machine())
 
 
 @functools.cache
@@ -104,7 +89,7 @@ def _toolchain() -> str:
         llvm.get_host_cpu_name(),
         llvm.get_host_cpu_features().flatten(),
     )
-    return repr((cpu, llvmlite.__version__, llvm.llvm_version_info, _SPEED_LEVEL, _REVISION))
+    return repr((cpu, llvmlite.__version__, llvm.llvm_version_info, _REVISION))
 
 
 def _object_code(text: str, digest: bytes) -> bytes:

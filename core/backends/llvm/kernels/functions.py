@@ -14,6 +14,8 @@ from recursive.core.backends.llvm.kernels.axes import Axis
 
 TINY = 16
 """Up to this many elements, a call costs about as much as the work."""
+_MAX_INLINED = 100
+"""Instructions."""
 # Names, not functions, which would keep their module alive.
 _names: WeakKeyDictionary[ir.Module, dict[Hashable, str]] = WeakKeyDictionary()
 
@@ -49,8 +51,6 @@ def call_kernel(
     if signature not in names:
         unique = code.module.get_unique_name(f"kernel.{name}")
         function = new_function(code.module, unique, VOID, [value.ir.type for value in passed])
-        if elements > TINY:
-            function.attributes.add("noinline")
         if fresh is not None:
             function.args[number(fresh)].add_attribute("noalias")
         inner = code.callee(function)
@@ -60,6 +60,9 @@ def call_kernel(
 
         emit(inner, *substitute(arguments, parameter))
         inner.give()
+        length = sum(len(block.instructions) for block in function.blocks)
+        is_inlined = elements <= TINY and length <= _MAX_INLINED
+        function.attributes.add("alwaysinline" if is_inlined else "noinline")
         names[signature] = unique
     code.run(names[signature], *passed)
 

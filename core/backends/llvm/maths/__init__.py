@@ -26,4 +26,4 @@ FUNCTIONS = {function.__name__: function for function in _ALL}
 
 def call(name: str, *operands: Reg) -> Reg:
     lanes = max(x.lanes for x in operands)
-    return call_outlined(name, FUNCTIONS[name], [x.splat(lanes) for x in operands], "inlinehint")
+    return call_outlined(name, FUNCTIONS[name], [x.splat(lanes) for x in operands], "alwaysinline")

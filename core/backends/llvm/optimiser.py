@@ -1,0 +1,48 @@
+"""LLVM's passes, and how many of them each module gets.
+
+Kernels arrive vectorised and unrolled, with their invariants hoisted, and the code between them is
+mostly guards and calls. A few passes make those as fast as the standard pipeline does, in a seventh
+of its time. Only loops over scalars need the rest.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
+
+SPEED_LEVEL = 2
+HOT = "hot"
+"""The attribute of a function whose module gets all the passes."""
+
+
+def optimise(text: str, machine: Any, *, fully: bool = False) -> Any:
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=SPEED_LEVEL)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    builder = llvm.create_pass_builder(machine, options)
+    fully = fully or any(map(_is_hot, module.functions))
+    passes = builder.getModulePassManager() if fully else _few_passes()
+    passes.run(module, builder)
+    # llvmlite's own `close` finds a base's empty `_dispose` first, and leaks 170 kB each time.
+    NewPassManager._dispose(passes)
+    passes.detach()
+    return module
+
+
+def _is_hot(function: Any) -> bool:
+    return not function.is_declaration and HOT.encode() in b" ".join(function.attributes).split()
+
+
+def _few_passes() -> Any:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_simplify_cfg_pass()
+    return passes

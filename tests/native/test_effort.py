@@ -1,0 +1,63 @@
+"""LLVM spends its time where that makes code faster."""
+
+import numpy as np
+import pytest
+
+import recursive
+from recursive.core.backends.llvm import jit, optimiser
+
+
+@pytest.fixture
+def modules(monkeypatch):
+    """The text of each module that is loaded."""
+    texts, load = [], jit.load
+
+    def record(module, *exports, **options):
+        texts.append(str(module))
+        return load(module, *exports, **options)
+
+    monkeypatch.setattr(jit, "load", record)
+    return texts
+
+
+def straight(x):
+    return np.tanh(x) * 2 + x.sum()
+
+
+def over_arrays(x):
+    for _ in range(100):
+        x = np.tanh(x)
+    return x
+
+
+def over_scalars(x):
+    for i in range(1, len(x)):
+        x[i] += x[i - 1]
+    return x
+
+
+def running_total(x):
+    return x.cumsum()
+
+
+@pytest.mark.parametrize(
+    ("function", "is_full"),
+    [(straight, False), (over_arrays, False), (over_scalars, True), (running_total, True)],
+)
+def test_only_loops_over_scalars_get_all_the_passes(modules, function, is_full):
+    result = recursive.script(function, require_native=True)(np.linspace(0, 1, 50))
+    np.testing.assert_allclose(result, function(np.linspace(0, 1, 50)))
+    assert (f" {optimiser.HOT} " in modules[-1]) == is_full
+
+
+def test_the_helpers_that_a_plan_is_the_first_to_need_are_one_module(modules):
+    def flatten(x):
+        return x.ravel()[::2], x + x
+
+    fast = recursive.script(flatten, require_native=True)
+    fast(np.ones(3))
+    modules.clear()
+    view, doubled = fast(np.ones((2,) * 7, np.uint16))
+    assert (view.sum(), doubled.sum()) == (64, 256)
+    library, _ = modules
+    assert library.count("\ndefine ") > 2

@@ -32,6 +32,7 @@ _UNIQUE = (
     np.ufunc,
     type(np.sum),
     type(sys.float_info),
+    type(sys.version_info),
     types.EllipsisType,
     types.FunctionType,
     types.ModuleType,

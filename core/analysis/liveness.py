@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Collection, Iterable
+from dataclasses import field
 from functools import cached_property
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.analysis.queries import bodies_around
-from recursive.core.ir.graph import Node, Value
+from recursive.core.ir.graph import Block, Node, Value
 from recursive.core.ops import control
+
+_STRIDE = 32
 
 
 def free_values(nodes: Iterable[Node]) -> list[Value]:
@@ -33,6 +36,34 @@ def leaves(jump: Node, nodes: Collection[Node]) -> bool:
     return jump.op is control.RETURN
 
 
+class Liveness:
+    """What the rest of each block uses, for graphs that no longer change.
+
+    One backward sweep keeps the answer at every `_STRIDE`th node, so no query walks a long block.
+    """
+
+    def __init__(self) -> None:
+        self._positions: dict[Node, int] = {}
+        self._kept: dict[Block, dict[int, list[Value]]] = {}
+
+    def after(self, node: Node) -> list[Value]:
+        """The free values of the nodes that follow it in its block, in order of first use."""
+        block = node.parent
+        assert block
+        if block not in self._kept:
+            self._positions.update((it, position) for position, it in enumerate(block.nodes))
+            kept = self._kept[block] = {}
+            for start in reversed(range(_STRIDE, len(block.nodes), _STRIDE)):
+                kept[start] = self._from(block, start)
+        return self._from(block, self._positions[node] + 1)
+
+    def _from(self, block: Block, start: int) -> list[Value]:
+        stop = start - start % _STRIDE + _STRIDE
+        nodes, later = block.nodes[start:stop], self._kept[block].get(stop, ())
+        defined = defined_values(nodes)
+        return [*dict.fromkeys([*free_values(nodes), *(v for v in later if v not in defined)])]
+
+
 class ResumeAt(enum.Enum):
     BEFORE = enum.auto()
     """Run the node."""
@@ -48,6 +79,8 @@ class ResumePoint:
 
     node: Node
     entry: ResumeAt
+    liveness: Liveness = field(default_factory=Liveness, compare=False)
+    """Points in one graph may share this."""
 
     @cached_property
     def open_loops(self) -> list[Node]:
@@ -66,8 +99,7 @@ class ResumePoint:
             live += node.blocks[0].params[node.op is control.FOR :]
             live += _used_by_blocks(node, 0)
         while block := node.parent:
-            later = block.nodes[block.nodes.index(node) + 1 :]
-            live += [value for value in free_values(later) if value.node is not node]
+            live += [value for value in self.liveness.after(node) if value.node is not node]
             if not block.owner:
                 break
             node, position = block.owner, block.owner.blocks.index(block)

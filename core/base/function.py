@@ -11,7 +11,7 @@ from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
-from recursive.core.analysis.liveness import ResumePoint
+from recursive.core.analysis.liveness import Liveness, ResumePoint
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.emitter import Emitter
 from recursive.core.base.resume import Resumer
@@ -98,7 +98,7 @@ class Function:
         self.namespace, self.sandbox = bindings.namespace, bindings.sandbox
         self._installed = graph
         self._body = Emission(self, lambda e: self._emitter(e, self._installed).compile_direct())
-        self.resume_point = functools.cache(ResumePoint)
+        self.resume_point = functools.cache(functools.partial(ResumePoint, liveness=Liveness()))
         """Interned, because a point caches its live values."""
         self._resumes: dict[ResumePoint, Callable[..., Any]] = {}
         free = graph.free_variables

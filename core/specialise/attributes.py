@@ -39,6 +39,7 @@ _FROZEN = (
     complex,
     types.NoneType,
     type(sys.float_info),
+    type(sys.version_info),
 )
 _BUILTIN_DESCRIPTORS = (
     types.GetSetDescriptorType | types.MethodDescriptorType | types.WrapperDescriptorType
@@ -151,12 +152,14 @@ def _class_computes(cls: type, name: str) -> bool:
 def _of_namespace(cx: Context, owner: Any, name: str) -> Symbol:
     """A name in a class or module that Python may rebind between calls."""
     ir, value = cx.ir, getattr(owner, name, UNBOUND)
-    is_final = isinstance(owner, type) and name in constants_of(owner)
-    with ir.at_entry():
-        inputs = [ir.pointer(owner), ir.pointer(name), ir.pointer(UNBOUND)]
-        pointer = ir.call_builtin(getattr, *inputs)
-        trust = Trust.ALWAYS if is_final else Trust.UNTIL_IT_VARIES
-        return cx.loader.adopt(pointer, value, (owner, name), trust)
+    if (key := (id(owner), name)) not in cx.loader.members:
+        is_final = isinstance(owner, type) and name in constants_of(owner)
+        with ir.at_entry():
+            inputs = [ir.pointer(owner), ir.pointer(name), ir.pointer(UNBOUND)]
+            pointer = ir.call_builtin(getattr, *inputs)
+            trust = Trust.ALWAYS if is_final else Trust.UNTIL_IT_VARIES
+            cx.loader.members[key] = cx.loader.adopt(pointer, value, (owner, name), trust)
+    return cx.loader.members[key]
 
 
 def _of_super(cx: Context, proxy: Built, name: str) -> Symbol:

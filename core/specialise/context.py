@@ -103,6 +103,8 @@ class Context:
         self.activation = Activation()
         self.subroutines: list[Subroutine] = []
         self.rolled: list[RolledLoop] = []
+        self.unrolled: list[tuple[Hashable, int]] = []
+        """The site and the trips of each open loop that is unrolled, and could be rolled."""
         self.doubtful_copies: list[tuple[Value, Value, GraphBreak]] = []
         self.is_atomic = False
         self.is_cautious = not (profile.trusts_examples and target.speculates)
@@ -228,9 +230,10 @@ class Context:
         return Boxer(self.ir, self.heap).box(symbol)
 
     def _visit(self, node: Node) -> Symbols:
+        self.speculation.reached.add(node)
         self.speculation.spend()
         frame, mark = self.frame, self.flow.mark()
-        self._stand_at(node)
+        self.stand_at(node)
         inputs = [frame.values[value] for value in node.inputs]
         visit = Visit(frame.graph, self.site, inputs)
         if not _is_ours(frame):
@@ -242,7 +245,7 @@ class Context:
             return visit.results
         except (Unsupported, Undecided) as error:
             self.flow.roll_back(mark, keep_graph_breaks=True)
-            self._stand_at(node)
+            self.stand_at(node)
             if isinstance(error, Unsupported) or not self.flow.graph_breaks:
                 obstacle = error if isinstance(error, Unsupported) else Unsupported(_UNKNOWN_TYPE)
                 self.flow.graph_breaks.append(self.graph_break(obstacle))
@@ -252,7 +255,7 @@ class Context:
                 visit.is_undecided = True
         return self._leave_generic(node, inputs)
 
-    def _stand_at(self, node: Node) -> None:
+    def stand_at(self, node: Node) -> None:
         self.frame.node = node
         if not _is_ours(self.frame):
             self.ir.span = node.span
@@ -264,7 +267,7 @@ class Context:
             return self.target.visit(self, node, *inputs)
         except NeedsSplit as split:
             self.flow.roll_back(mark)
-            self._stand_at(node)
+            self.stand_at(node)
             if self.ir.born(split.union) > mark.clock:
                 raise Unsupported(
                     f"a value in here may be {describe(split.union)}",
@@ -283,7 +286,7 @@ class Context:
         ir, type, node = self.ir, union.type.members[tag], self.frame.node
 
         def narrowed() -> Symbols:
-            self._stand_at(node)
+            self.stand_at(node)
             if isinstance(type, Singleton):
                 self._narrowed[union] = Known(type.value)
             else:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import NoReturn
 
 from recursive.annotations.lazy_dataclasses import dataclass
@@ -75,14 +76,14 @@ class ControlFlow:
             return then() if condition else otherwise()
         ir, label, start = self._ir, Label(), self.mark()
         first = self._arm(label, then)
-        if not self._reached(label):
+        if not self._reached(label, start):
             self._restore(start)
             self._leave_if(condition, first, start)
             return otherwise()
         middle = self.mark()
         self._restore(start)
         second = self._arm(label, otherwise)
-        if len(edges := self._take(label)) == 2:
+        if len(edges := self._take(label, start)) == 2:
             node = ir.node(control.IF, [condition])
             node.add_block(first), node.add_block(second)
             return self._merge(node, control.END, edges, start)
@@ -94,7 +95,7 @@ class ControlFlow:
         """Run `body`, which may end early by a jump to the label."""
         label, start = Label(), self.mark()
         block = self._arm(label, lambda: body(label))
-        edges = self._take(label)
+        edges = self._take(label, start)
         if len(edges) == 1 and edges[0].block is block:
             return self._continue_from(edges[0])
         node = self._ir.node(control.SCOPE, [])
@@ -112,24 +113,25 @@ class ControlFlow:
         """
         ir, start = self._ir, self.mark()
         entry = Edge(Label(), ir.block, (), start.state, start.deopt_state)
-        pattern = merges.join(self._heap, [entry], {})
-        pattern |= self._own_variables(pattern)
+        pattern = self._first_guess(entry)
         deopt_state = start.deopt_state
         while True:
             again, done, block = Label(), Label(), Block()
             if trips is not None:
                 ir.define(block.add_param(INT))
             params = (ir.define(block.add_param(type)) for type, _ in holes_in(pattern))
-            merges.enter(self._heap, pattern, params, {})
+            merges.enter(self._heap, pattern, params, start.state)
             ir.deopt_state = deopt_state
             exhausted = Edge(done, Block(), (), self._heap.state, deopt_state)
             with ir.inside(block), contextlib.suppress(PathEnded):
                 body(done)
                 self.jump(again)
-            back = self._take(again)
-            wider = merges.join(self._heap, [entry, *back], pattern, short_loop)
+            back = self._take(again, start)
+            changes, _ = merges.changes_since(start.state, [entry, *back])
+            wider = merges.join(self._heap, changes, pattern, short_loop)
+            holds = wider == merges.join(self._heap, changes[:1], pattern)
             keeps_deopt_state = all(edge.deopt_state is deopt_state for edge in back)
-            if wider == pattern and (keeps_deopt_state or not deopt_state):
+            if holds and (keeps_deopt_state or not deopt_state):
                 break
             pattern, deopt_state = wider, deopt_state if keeps_deopt_state else None
             self.roll_back(start)
@@ -141,18 +143,18 @@ class ControlFlow:
             self.edges.append(exhausted)
         for edge in back:
             self._emit_jump(edge, control.CONTINUE, node, pattern)
-        return self._merge(node, control.BREAK, self._take(done), start)
+        return self._merge(node, control.BREAK, self._take(done, start), start)
 
-    def _own_variables(self, pattern: Pattern) -> Pattern:
+    def _first_guess(self, entry: Edge) -> Pattern:
         """Holes for the variables that no loop has taken yet."""
-        fresh = {
-            record for record in self._heap.state if record.cls is LoopVariables
-        } - self._carried
-        self._carried |= fresh
-        return {
+        fresh = [it for it in entry.state if it.cls is LoopVariables and it not in self._carried]
+        self._carried.update(fresh)
+        own = replace(entry, state={record: entry.state[record] for record in fresh})
+        pattern = merges.join(self._heap, [own], {})
+        return pattern | {
             slot: Hole(symbols.runtime_type(symbol))
             for slot, symbol in pattern.items()
-            if isinstance(slot, tuple) and slot[0] in fresh and isinstance(slot[1], Item)
+            if isinstance(slot, tuple) and isinstance(slot[1], Item)
             if isinstance(symbol, Value) or scalar_type(symbol)
         }
 
@@ -179,13 +181,13 @@ class ControlFlow:
     def _restore(self, origin: Mark | Edge) -> None:
         self._heap.state, self._ir.deopt_state = origin.state, origin.deopt_state
 
-    def _reached(self, label: Label) -> bool:
-        return any(edge.label is label for edge in self.edges)
+    def _reached(self, label: Label, since: Mark) -> bool:
+        return any(edge.label is label for edge in self.edges[since.edges :])
 
-    def _take(self, label: Label) -> list[Edge]:
-        taken = [edge for edge in self.edges if edge.label is label]
-        self.edges = [edge for edge in self.edges if edge.label is not label]
-        return taken
+    def _take(self, label: Label, since: Mark) -> list[Edge]:
+        recent = self.edges[since.edges :]
+        self.edges[since.edges :] = [edge for edge in recent if edge.label is not label]
+        return [edge for edge in recent if edge.label is label]
 
     def _continue_from(self, edge: Edge) -> Symbols:
         """With one way through, its nodes need no block of their own."""
@@ -199,14 +201,15 @@ class ControlFlow:
         if not edges:
             ir.node(checks.EXIT, [ir.miss])  # never reached
             raise PathEnded
+        changes, rest = merges.changes_since(start.state, edges)
         pattern = {  # values from inside a construct get out only as its results
             slot: abstract(symbol, lambda value: ir.born(value) > start.clock)
-            for slot, symbol in merges.join(self._heap, edges, {}).items()
+            for slot, symbol in merges.join(self._heap, changes, {}).items()
         }
         for edge in edges:
             self._emit_jump(edge, jump, node, pattern)
         results = (ir.define(node.add_result(type)) for type, _ in holes_in(pattern))
-        values = merges.enter(self._heap, pattern, results, {})
+        values = merges.enter(self._heap, pattern, results, rest)
         is_current = all(edge.deopt_state is start.deopt_state for edge in edges)
         ir.deopt_state = start.deopt_state if is_current else None
         for value in values:

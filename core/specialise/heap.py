@@ -156,7 +156,7 @@ class Heap:
             if isinstance(record, Record) and record.cls is list and not record.pointer
         ]
         if mismatch.short_loop:
-            speculation.restart_if_new(speculation.unrolled, mismatch.short_loop)
+            speculation.unroll_if_new(mismatch.short_loop)
         if sum(speculation.learn(speculation.real_lists, site) for site in lists):
             raise Restart
         raise Unsupported(str(mismatch), mismatch.remedy)
@@ -288,6 +288,11 @@ class Heap:
         self.in_memory.add((cls, field))
         if is_write:
             self.stored_in_memory.add((cls, field))
+
+    @property
+    def memory_accesses(self) -> int:
+        """The kinds of them so far."""
+        return len(self.in_memory) + len(self.stored_in_memory)
 
     def note_list_write(self, write: Node) -> None:
         """`write` changes a list in memory, which must not be one that the prologue read."""

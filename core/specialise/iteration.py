@@ -6,8 +6,10 @@ generator's body is inlined, with the consumer at each `yield`.
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,7 +21,7 @@ from recursive.annotations.values import type_of
 from recursive.core.analysis import queries
 from recursive.core.ir import Node, Value
 from recursive.core.objects.mro import class_member
-from recursive.core.ops import checks, control
+from recursive.core.ops import checks, control, routines
 from recursive.core.specialise import attributes, calls, dicts, sequences, symbols
 from recursive.core.specialise.boxing import SPENT
 from recursive.core.specialise.builder import Size, as_symbol
@@ -27,19 +29,31 @@ from recursive.core.specialise.context import Context, RolledLoop
 from recursive.core.specialise.flow import Label
 from recursive.core.specialise.heap import CONTENTS, LoopVariables
 from recursive.core.specialise.loading import contents
-from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.sequences import MAX_UNROLLED, as_index
+from recursive.core.specialise.outcomes import Restart, Unroll, Unsupported
+from recursive.core.specialise.sequences import MAX_UNROLLED, SHORT_LOOP, as_index
 from recursive.core.specialise.symbols import Built, Known, Record, Symbol, array_type, is_built
 from recursive.core.support.remedies import Remedy
 
 ALWAYS_UNROLLED = 4
-UNROLLED_IN_A_LOOP = 16
-"""Of a list inside another loop, whose items would be guarded again on every pass."""
+MAX_COPIES = 256
+"""Of the innermost body of a nest of unrolled loops."""
 UNROLLED_FILTERS = 16
 """Of a list of recurrences in series, which can share a loop once they are side by side."""
 
 Body = Callable[[Symbol, Symbol], None]
 """Takes an item, and an iterable of the items after it."""
+
+
+class Unrolling(enum.IntEnum):
+    """When to unroll a loop of known length. Any is unrolled if an op needs its counter's value."""
+
+    ON_DEMAND = enum.auto()
+    FOR_VALUES = enum.auto()
+    """Its items are constants, which the body may need in order to be native."""
+    PREFERRED = enum.auto()
+    """Unless that would make more than `MAX_COPIES` of something."""
+    REQUIRED = enum.auto()
+    """Its items need different code."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +63,7 @@ class Traversal:
     length: Callable[[], Size]
     """Asked again before each item, because a loop may grow its own list."""
     item: Callable[[Size], Symbol]
-    unroll: bool = False
+    unrolling: Unrolling = Unrolling.ON_DEMAND
     is_fixed: bool = False
     """Whether no loop can change the length."""
 
@@ -125,27 +139,77 @@ def iterate(cx: Context, iterable: Symbol, body: Body, head: Callable[[Symbol], 
     def step(position: Size) -> None:
         body(traversal.item(position), after(cx.ir.add(position, 1)))
 
-    trips = traversal.length()
-    if isinstance(trips, int) and (
-        traversal.unroll or trips <= 1 or cx.site in cx.speculation.unrolled
-    ):
+    trips, site, node = traversal.length(), cx.site, cx.frame.node
+    if not _starts_unrolled(cx, traversal, trips):
+        mark, in_memory = cx.flow.mark(), cx.heap.memory_accesses
+        try:
+            _roll(cx, source, traversal, trips, step, lambda position: head(after(position)))
+            return
+        except Unroll as request:
+            # What the rolled loop has left in memory would stay there for all of this attempt.
+            is_own = request.site == site and isinstance(trips, int)
+            if not is_own or cx.heap.memory_accesses != in_memory:
+                raise
+        cx.flow.roll_back(mark)
+        cx.stand_at(node)
+    assert isinstance(trips, int)
+    _unroll(cx, traversal, trips, step)
+
+
+def _starts_unrolled(cx: Context, traversal: Traversal, trips: Size) -> bool:
+    if not isinstance(trips, int):
+        return False
+    if trips <= 1 or traversal.unrolling is Unrolling.REQUIRED:
+        return True
+    is_wanted = traversal.unrolling is Unrolling.PREFERRED or cx.site in cx.speculation.unrolled
+    return is_wanted and (trips <= ALWAYS_UNROLLED or cx.site not in cx.speculation.rolled)
+
+
+def _unroll(cx: Context, traversal: Traversal, trips: int, step: Callable[[Size], None]) -> None:
+    speculation, outer = cx.speculation, cx.unrolled
+    if traversal.unrolling is not Unrolling.REQUIRED and cx.target.keeps_objects:
+        cx.unrolled = [*outer, (cx.site, trips)]
+    if math.prod(count for _, count in cx.unrolled) > MAX_COPIES:
+        long = [site for site, count in cx.unrolled if count > ALWAYS_UNROLLED]
+        if sum(speculation.learn(speculation.rolled, site) for site in long):
+            raise Restart
+    try:
         position = 0
         while cx.ir.less(position, _known_length(traversal)):
             step(position)
             position += 1
-        return
-    start = len(cx.ir.block.nodes)
-    count(
-        cx,
-        trips if traversal.is_fixed else traversal.length,
-        step,
-        lambda position: head(after(position)),
-    )
+    finally:
+        cx.unrolled = outer
+
+
+def _roll(
+    cx: Context,
+    source: Symbol,
+    traversal: Traversal,
+    trips: Size,
+    step: Callable[[Size], None],
+    head: Callable[[Size], None],
+) -> None:
+    """Raises `Unroll` if the loop turns out to be better unrolled."""
+    start, site = cx.flow.mark(), cx.site
+    has_values = traversal.unrolling is Unrolling.FOR_VALUES
+    may_need_values = has_values and isinstance(trips, int) and trips <= MAX_COPIES
+    try:
+        count(cx, trips if traversal.is_fixed else traversal.length, step, head, may_need_values)
+    except Unsupported:
+        if may_need_values:
+            cx.speculation.unroll_if_new(site)
+        raise
+    finally:
+        if may_need_values and len(cx.flow.graph_breaks) > start.graph_breaks:
+            cx.speculation.unroll_if_new(site)
+    loops = [node for node in start.block.nodes[start.nodes :] if node.op in control.LOOPS]
+    if may_need_values and any(it.op is routines.PYTHON_CALL for top in loops for it in top.walk()):
+        cx.speculation.unroll_if_new(site)
     is_short = isinstance(trips, int) and trips <= UNROLLED_FILTERS
-    if is_short and cx.target.joins_loops and sequences.is_sequence(source):
-        loops = (node for node in cx.ir.block.nodes[start:] if node.op in control.LOOPS)
-        if any(map(_chains_recurrences, loops)):
-            cx.speculation.restart_if_new(cx.speculation.unrolled, cx.site)
+    may_join = is_short and cx.target.joins_loops and sequences.is_sequence(source)
+    if may_join and any(map(_chains_recurrences, loops)):
+        cx.speculation.unroll_if_new(site)
 
 
 def for_each(cx: Context, iterable: Symbol, consume: Callable[[Symbol], None]) -> None:
@@ -181,6 +245,7 @@ def count(
     length: Size | Callable[[], Size],
     body: Callable[[Size], None],
     head: Callable[[Size], None] = lambda _: None,
+    may_unroll: bool = False,
 ) -> None:
     """A rolled loop over `range(length)`. A callable is asked again before each iteration."""
     ir, site = cx.ir, cx.site
@@ -201,8 +266,8 @@ def count(
         finally:
             cx.rolled.pop()
 
-    is_short = trips is not None and trips <= UNROLLED_IN_A_LOOP
-    repeat(cx, iteration, site if is_short else None, None if counter else known)
+    may_unroll |= trips is not None and trips <= SHORT_LOOP
+    repeat(cx, iteration, site if may_unroll else None, None if counter else known)
     if counter:
         counter.discard()
 
@@ -304,7 +369,7 @@ def _traverse(cx: Context, source: Symbol) -> Traversal:
         return Traversal(
             lambda: functools.reduce(combine, [column.length() for column in columns]),
             lambda i: symbols.tuple_of([column.item(i) for column in columns]),
-            any(column.unroll for column in columns),
+            max(column.unrolling for column in columns),
             all(column.is_fixed for column in columns),
         )
     if is_built(source, reversed):
@@ -323,7 +388,7 @@ def _traverse(cx: Context, source: Symbol) -> Traversal:
         return _over_dict(cx, source, "keys")
     if sequences.is_deque(source) or sequences.is_sequence(source):
         length_of = functools.partial(sequences.length, cx, source)
-        return Traversal(length_of, functools.partial(_item, cx, source), _unrolls(cx, source))
+        return Traversal(length_of, functools.partial(_item, cx, source), _unrolling(cx, source))
     raise symbols.no_native_form("iterating over", source)
 
 
@@ -362,7 +427,7 @@ def _backwards(cx: Context, source: Symbol) -> Traversal:
     def item(position: Size) -> Symbol:
         return inner.item(cx.ir.subtract(cx.ir.subtract(length, 1), position))
 
-    return Traversal(lambda: length, item, inner.unroll, is_fixed=True)
+    return Traversal(lambda: length, item, inner.unrolling, is_fixed=True)
 
 
 def _over_dict(cx: Context, mapping: Symbol, view: str) -> Traversal:
@@ -380,28 +445,36 @@ def _over_dict(cx: Context, mapping: Symbol, view: str) -> Traversal:
         value = dicts.lookup(cx, mapping, key)
         return value if view == "values" else symbols.tuple_of([key, value])
 
-    return Traversal(length, item, unroll=True)
+    return Traversal(length, item, Unrolling.REQUIRED)
 
 
-def _unrolls(cx: Context, sequence: Symbol) -> bool:
+def _unrolling(cx: Context, sequence: Symbol) -> Unrolling:
     """Equal items make a loop, unless they are few."""
     if isinstance(sequence, Value) or sequences.repetition(cx, sequence):
-        return False
+        return Unrolling.ON_DEMAND
     if symbols.is_tuple(sequence) or not (found := sequences.window(cx, sequence)):
-        return True
+        parts = sequences.items(cx, sequence)
+        if len(parts) > SHORT_LOOP and sequences.table_type(cx, parts):
+            return Unrolling.FOR_VALUES
+        return Unrolling.PREFERRED if all(map(symbols.scalar_type, parts)) else Unrolling.REQUIRED
     record, positions = found
-    if len(positions) <= (UNROLLED_IN_A_LOOP if cx.rolled else ALWAYS_UNROLLED):
-        return True
     if len(positions) > MAX_UNROLLED:
-        return False
-    return len({_structure(record.example[i], depth=4) for i in positions}) > 1
+        return Unrolling.ON_DEMAND
+    if len(positions) <= ALWAYS_UNROLLED:
+        return Unrolling.PREFERRED
+    if len({_structure(record.example[i], depth=4) for i in positions}) > 1:
+        return Unrolling.REQUIRED
+    # Inside another loop, the items would be guarded again on every pass.
+    is_reloaded = cx.rolled and len(positions) <= SHORT_LOOP
+    return Unrolling.PREFERRED if is_reloaded else Unrolling.ON_DEMAND
 
 
 def _structure(example: object, depth: int) -> Hashable:
     """Equal for objects that the same code suits. Tables of different lengths count as equal."""
     if isinstance(example, np.ndarray):
         return example.dtype, example.shape[1:]
-    inner = contents(example) if depth else []
+    is_table = isinstance(example, list | tuple) and len(example) > SHORT_LOOP
+    inner = contents(example) if depth and not is_table else []
     return type_of(example), tuple(_structure(item, depth - 1) for item in inner[:MAX_UNROLLED])
 
 

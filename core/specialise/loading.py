@@ -125,6 +125,8 @@ class Loader:
         self._assumptions, self._declared = assumptions, declared
         self._ir, self._speculation, self._profile, self.roots = ir, speculation, profile, roots
         self.records: dict[int, Record] = {}
+        self.members: dict[tuple[int, str], Symbol] = {}
+        """What the prologue has read from each class or module, by its identity and the name."""
         self.examples: dict[Value, Sequence[Any]] = {}
         self.sources: dict[Value, Hashable] = {}
         """Names a list in memory, for `Speculation.stored`."""
@@ -135,6 +137,7 @@ class Loader:
         self.sees_through_marks = False
         """Whether the prologue loads the `Parameter` of an unconverted model as a plain view."""
         self._numbers: dict[Value, object] = {}
+        self._tables: dict[Hashable, Value] = {}
         self._survey: dict[type, list[object]] | None = None
 
     def adopt(
@@ -188,6 +191,15 @@ class Loader:
             return tuple_of(items, type(example))
         with self._ir.at_entry():
             return self.adopt(self._ir.pointer(example), example, path, Trust.ALWAYS)
+
+    def table(self, numbers: Sequence[Any]) -> Value:
+        """A constant array of these numbers, which have one class."""
+        array = np.array(numbers, type(numbers[0]))
+        if (key := (array.dtype, array.tobytes())) not in self._tables:
+            array.flags.writeable = False
+            with self._ir.at_entry():
+                self._tables[key] = self._unbox(self._ir.pointer(array), type_of(array))
+        return self._tables[key]
 
     def assume_definition(self, fn: types.FunctionType) -> Record | None:
         """Take its code and defaults as they are or, if those keep changing, give its record."""

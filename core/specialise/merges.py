@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from recursive.annotations.join import members
 from recursive.annotations.lazy_dataclasses import dataclass
@@ -33,12 +34,37 @@ class Edge:
     deopt_state: Value | None
 
 
+def changes_since(start: State, edges: list[Edge]) -> tuple[list[Edge], State]:
+    """The edges with only the objects that some path has changed, and the state to add those to.
+
+    So a merge costs what its paths have done, however much the heap holds.
+    """
+    if all(edge.state is start for edge in edges):
+        return [replace(edge, state={}) for edge in edges], start
+    unchanged = start
+    for state in (edge.state for edge in edges if edge.state is not start):
+        unchanged = {it: fields for it, fields in unchanged.items() if state.get(it) is fields}
+
+    def changed(state: State) -> State:
+        return {record: fields for record, fields in state.items() if record not in unchanged}
+
+    # In their old places, since objects are written back in order.
+    kept = _common_records(edges)
+    base = {it: fields for it, fields in start.items() if it.pointer or it in kept}
+    return [replace(edge, state=changed(edge.state)) for edge in edges], base
+
+
+def _common_records(edges: Sequence[Edge]) -> set[Record]:
+    """A new object that only some paths have is out of reach where they meet."""
+    return set(edges[0].state).intersection(*(edge.state for edge in edges[1:]))
+
+
 def _slots(edges: Sequence[Edge]) -> list[Slot]:
-    """An object that only some paths have made is out of reach where they meet."""
     slots: dict[Slot, None] = dict.fromkeys(range(len(edges[0].values)))
+    common = _common_records(edges)
     for edge in edges:
         for record, fields in edge.state.items():
-            if record.pointer or all(record in other.state for other in edges):
+            if record.pointer or record in common:
                 slots.update(dict.fromkeys((record, field) for field in [_EXISTS, *fields]))
     return list(slots)
 
@@ -72,15 +98,17 @@ def join(heap: Heap, edges: list[Edge], seed: Pattern, short_loop: Hashable = No
 def enter(heap: Heap, pattern: Pattern, values: Iterator[Value], base: State) -> list[Symbol]:
     """Make the state `base` with the fields of `pattern`, and give its other slots."""
     carried: list[Symbol] = []
-    state = {record: dict(fields) for record, fields in base.items()}
+    state: dict[Record, dict[Field, Symbol]] = {}
     for slot, symbol in pattern.items():
         if isinstance(slot, int):
             carried.append(fill(symbol, values))
         elif slot[1] is _EXISTS:
             state[slot[0]] = {}
         else:
-            state[slot[0]][slot[1]] = fill(symbol, values)
-    heap.state = state
+            if (record := slot[0]) not in state:
+                state[record] = dict(base[record])
+            state[record][slot[1]] = fill(symbol, values)
+    heap.state = {**base, **state} if state else base
     return carried
 
 

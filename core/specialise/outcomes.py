@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from recursive.core.ir import Value
 from recursive.core.support.remedies import Remedy
 
@@ -42,3 +44,10 @@ class TooLarge(Exception):
 
 class Restart(Exception):
     """An earlier guess was wrong. `Speculation` has the correction."""
+
+
+class Unroll(Restart):
+    """The loop at `site` must be unrolled. If it is still open, only it has to start again."""
+
+    def __init__(self, site: Hashable) -> None:
+        self.site = site

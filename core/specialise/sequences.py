@@ -14,11 +14,11 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from recursive.annotations.types import DYNAMIC, INT, Instance
+from recursive.annotations.types import DYNAMIC, INT, Instance, Scalar
 from recursive.annotations.values import INT_RANGE
 from recursive.core.analysis.queries import operands
 from recursive.core.ir import Value
-from recursive.core.ops import objects, python
+from recursive.core.ops import arrays, objects, python
 from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
@@ -30,6 +30,8 @@ from recursive.core.support.reachable import reachable
 from recursive.core.support.remedies import Remedy
 
 MAX_UNROLLED = 64
+SHORT_LOOP = 16
+_MOST_BRANCHED = 4
 _LONGEST_REPETITION = 2**28
 _ALL = lift(slice(None))
 _ANY_LIST = "any list"
@@ -150,8 +152,20 @@ def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
     parts = items(cx, sequence)
     if isinstance(index, int):
         return parts[index]
-    unroll_loop_behind(cx, index)
-    return _select(cx, parts, index, 0)
+    type = table_type(cx, parts)
+    unroll_loop_behind(cx, index, SHORT_LOOP if type else MAX_UNROLLED)
+    if not type:
+        return _select(cx, parts, index, 0)
+    table = cx.loader.table([*map(symbols.static_value, parts)])
+    return ir.cast(ir.emit(arrays.ELEMENT, [table, index], Scalar(type.dtype.type)), type)
+
+
+def table_type(cx: Context, parts: Sequence[Symbol]) -> Scalar | None:
+    """That of constant numbers which are better looked up in an array than chosen by branches."""
+    if len(parts) <= _MOST_BRANCHED or not cx.target.keeps_objects:
+        return None
+    types = {symbols.scalar_type(part) if isinstance(part, Known) else None for part in parts}
+    return types.pop() if len(types) == 1 else None
 
 
 def _select(cx: Context, parts: Sequence[Symbol], index: Size, first: int) -> Symbol:
@@ -281,10 +295,12 @@ def note_stored(cx: Context, key: Hashable, value: Symbol) -> None:
 
 def unroll_loop_behind(cx: Context, value: Value, limit: int = MAX_UNROLLED) -> None:
     """Start again with a short loop unrolled, if that would make `value` better known."""
+    if not (short := [it for it in cx.rolled if it.trips is not None and it.trips <= limit]):
+        return
     sources = reachable([value], lambda v: operands(v.node) if v.node and not v.node.blocks else ())
-    for loop in reversed(cx.rolled):
-        if loop.trips is not None and loop.trips <= limit and loop.counter in sources:
-            cx.speculation.restart_if_new(cx.speculation.unrolled, loop.site)
+    for loop in reversed(short):
+        if loop.counter in sources:
+            cx.speculation.unroll_if_new(loop.site)
 
 
 def as_index(cx: Context, symbol: Symbol) -> Size:

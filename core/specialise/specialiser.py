@@ -22,7 +22,7 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.analysis.queries import all_nodes
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.program import Function
-from recursive.core.ir import Block, Graph
+from recursive.core.ir import Block, Effect, Graph, Node
 from recursive.core.ops import control, python, routines
 from recursive.core.specialise import subroutines
 from recursive.core.specialise.context import Context, Rules
@@ -34,7 +34,12 @@ from recursive.core.support.errors import CallSite
 from recursive.core.support.remedies import Remedy
 
 MAX_NODES = 20_000
-"""In a typed graph before the passes, which bounds the time that LLVM takes."""
+"""In a typed graph before the passes, besides `_NODES_PER_NODE`. It bounds LLVM's time."""
+_NODES_PER_NODE = 3
+"""Typed nodes for each generic node that is reached."""
+_MIN_PARTS = 4
+_MAX_PART = 2_000
+"""Generic nodes, in each part of a function that is too large."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,8 @@ def specialise(
             cx = Context(function, graph, arguments, rules, target, speculation, profile)
             with contextlib.suppress(Restart):
                 finish(cx, typed := _attempt(cx, graph, arguments))
-                if sum(1 for _ in all_nodes(typed)) > MAX_NODES * target.node_budget:
+                allowed = MAX_NODES + _NODES_PER_NODE * len(speculation.reached)
+                if sum(1 for _ in all_nodes(typed)) > allowed * target.node_budget:
                     raise TooLarge
                 cx.program.classes.update(cx.assumptions.classes)
                 if shared or speculation.count == learned:
@@ -112,9 +118,15 @@ def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Graph:
 
 
 def _too_large(graph: Graph) -> list[GraphBreak]:
-    """Leave the calls and loops to be specialised one by one."""
+    """Leave the calls and loops to be specialised one by one, or else a few runs of nodes."""
     reason = "the function is too large to inline and unroll as a whole"
     parts = [n for n in graph.body.walk() if n.op in (python.CALL, control.FOR, control.LOOP)]
     entry = (CallSite(graph.qualified_name),)
-    nodes = parts or graph.body.nodes[:1]
+    nodes = parts or _even_cuts(graph.body) or graph.body.nodes[:1]
     return [GraphBreak(node.span, reason, entry, node, Remedy.IN_PARTS) for node in nodes]
+
+
+def _even_cuts(body: Block) -> list[Node]:
+    nodes = [node for node in body.walk() if not node.op.effects & Effect.JUMPS]
+    step = min(len(nodes) // _MIN_PARTS + 1, _MAX_PART)
+    return nodes[step::step]

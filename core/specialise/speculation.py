@@ -8,10 +8,13 @@ from dataclasses import field, replace
 from recursive.annotations.join import join
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Type
-from recursive.core.specialise.outcomes import Restart, TooLarge
+from recursive.core.ir import Node
+from recursive.core.specialise.outcomes import Restart, TooLarge, Unroll
 
 MAX_WORK = 150_000
-"""Nodes visited and emitted in all the attempts at one graph, which bounds them to seconds."""
+"""Nodes visited and emitted in all the attempts at one graph, besides `_WORK_PER_NODE`."""
+_WORK_PER_NODE = 8
+"""For each generic node that is reached. Long code may take long, and only copying is rationed."""
 
 
 @dataclass
@@ -26,14 +29,18 @@ class Speculation:
     """The containers that stay in memory: by the site that makes one, or else by its identity."""
     recursive: set[Hashable] = field(default_factory=set)
     unrolled: set[Hashable] = field(default_factory=set)
+    rolled: set[Hashable] = field(default_factory=set)
+    """Loops whose nest would be too large unrolled. This overrides `unrolled`."""
     stored: dict[Hashable, Type] = field(default_factory=dict)
     """What is put into the fields and lists that stay in memory."""
     count: int = 0
     work: int = 0
+    reached: set[Node] = field(default_factory=set)
+    """The generic nodes that some attempt has visited."""
 
-    def spend(self) -> None:
-        self.work += 1
-        if self.work > MAX_WORK:
+    def spend(self, work: int = 1) -> None:
+        self.work += work
+        if self.work > MAX_WORK and self.work > MAX_WORK + _WORK_PER_NODE * len(self.reached):
             raise TooLarge
 
     def learn(self, kind: set[Hashable], key: Hashable) -> bool:
@@ -46,6 +53,11 @@ class Speculation:
     def restart_if_new(self, kind: set[Hashable], key: Hashable) -> None:
         if self.learn(kind, key):
             raise Restart
+
+    def unroll_if_new(self, site: Hashable) -> None:
+        if site not in self.unrolled and site not in self.rolled:
+            self.unrolled.add(site)
+            raise Unroll(site)
 
     def learn_stored(self, key: Hashable, type: Type) -> None:
         joined = join(self.stored.get(key, type), type)

@@ -17,6 +17,9 @@ from recursive.core.specialise.symbols import Record, Symbol
 if TYPE_CHECKING:
     from recursive.core.specialise.context import Context
 
+_STEPS_PER_NODE = 8
+"""Of a deopt state's recipe, which take as long as visiting a node."""
+
 
 class Target:
     """Native code in this process. Derivatives, C and ONNX each override what differs for them.
@@ -49,6 +52,11 @@ class Target:
     node_budget = 1
     """The largest graph that it takes, as a multiple of `MAX_NODES`."""
 
+    @property
+    def keeps_objects(self) -> bool:
+        """Whether the graph runs in Python's process as it is, so can use strings and tables."""
+        return self.speculates and not self.is_exported
+
     def takes(self, op: Op) -> bool:
         return op in self.whole_ops
 
@@ -77,6 +85,7 @@ class Target:
             return cx.ir.deopt_state
         recipe, frames = Recipe(cx.heap), cx.frames[cx.activation.first_frame :]
         resume = Resume(frames, entry, recipe, result, received, cx.activation.shared)
+        cx.speculation.spend((len(recipe.inputs) + len(recipe.steps)) // _STEPS_PER_NODE)
         return cx.ir.new_deopt_state(
             [*recipe.inputs], _resume=resume, _write_back=resume.write_back
         )

@@ -241,6 +241,7 @@ def test_nothing_is_native_without_optimize():
 
 def test_a_function_that_is_too_large(monkeypatch):
     monkeypatch.setattr("recursive.core.specialise.specialiser.MAX_NODES", 5)
+    monkeypatch.setattr("recursive.core.specialise.specialiser._NODES_PER_NODE", 0)
     report = explained(Layer(), X)
     assert [*marks(report).values()] == [None, "numpy"] and "too large" in report.to_html()
 

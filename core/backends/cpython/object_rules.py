@@ -102,8 +102,9 @@ def _load_item(frame: PlanFrame, node: Node) -> Held:
 def _is_only_tested(load: Node) -> bool:
     """Whether it needs no reference of its own, being used by just the next node."""
     assert load.parent
-    following = load.parent.nodes[load.parent.nodes.index(load) + 1]
-    return following.op is objects.IS_WATCHED and [*load.result.users] == [following]
+    nodes, users = load.parent.nodes, [*load.result.users]
+    is_tested = [user.op for user in users] == [objects.IS_WATCHED]
+    return is_tested and nodes[nodes.index(load) + 1] is users[0]
 
 
 @helper(Pointer)

@@ -15,6 +15,7 @@ import numpy as np
 
 from recursive.core.base import tracebacks
 from recursive.core.base.assumptions import definition_parts
+from recursive.core.base.trials import NO_TRIAL, Trial
 from recursive.core.datamodel import wrappers
 from recursive.core.datamodel.hooks import ORDER, delegating, is_mixin
 from recursive.core.datamodel.objects import Objects
@@ -27,13 +28,16 @@ from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.introspection import CONSTRUCTORS
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_generated, is_library
 from recursive.core.objects.mro import class_member
-from recursive.core.objects.stored import ClassCache, marshaller_of
+from recursive.core.objects.stored import ClassCache, marshaller_of, stored_in
 from recursive.core.support.errors import CompileError
 
 if TYPE_CHECKING:
+    from recursive.core.base.function import Function
     from recursive.core.base.program import Program
 
 _MAX_OVERLOADS = 64
+_RESOLVING = 200
+"""What a call of a Python function costs the base tier over Python, in nanoseconds."""
 _CONSTRUCT = vars(type)["__call__"]
 
 
@@ -60,8 +64,11 @@ class Callees:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._functions: dict[int, tuple[Any, ...]] = {}
-        """By the identity of a live function: a weak reference, its replacement, and its
-        `definition_parts`. None stands for the function itself, which must not be kept alive."""
+        """By the identity of a live function: a weak reference, its trial, what to call for each
+        choice of that, and its `definition_parts`. None stands for the function itself, which must
+        not be kept alive."""
+        self._meter = program.meter
+        self._trials: dict[Function, Trial] = {}
         self._classes: dict[type, Any] = {}
         self._selectors: dict[Overloads, Callable[..., Any]] = {}
         self.concerned = program.hierarchy.concerned
@@ -74,13 +81,15 @@ class Callees:
         kind = type(callee)
         if kind is FunctionType:
             try:
-                _, compiled, code, defaults, by_keyword = self._functions[id(callee)]
+                _, trial, choices, code, defaults, by_keyword = self._functions[id(callee)]
             except KeyError:
                 pass
             else:
                 is_current = callee.__code__ is code and callee.__defaults__ is defaults
                 if is_current and callee.__kwdefaults__ is by_keyword:
-                    return compiled or callee
+                    if self._meter.watchers:
+                        self._meter.spent += _RESOLVING
+                    return choices[trial.choice] or callee
             return self._function(callee)
         if kind is MethodType:
             return MethodType(self.resolve(callee.__func__), callee.__self__)
@@ -149,8 +158,26 @@ class Callees:
                 return self._replacement(fn)
             parts, compiled = definition_parts(fn), self._replacement(fn)
             reference = weakref.ref(fn, functools.partial(self._functions.pop, id(fn)))
-            self._functions[id(fn)] = reference, None if compiled is fn else compiled, *parts
-            return compiled
+            trial, choices = self._choices(fn, compiled)
+            self._functions[id(fn)] = reference, trial, choices, *parts
+            return choices[trial.choice] or fn
+
+    def _choices(self, fn: FunctionType, compiled: Any) -> tuple[Trial, tuple[Any, Any, None]]:
+        """A generator has no trial, since its work is done after its call."""
+        emission = getattr(compiled, "__globals__", {}).get(tracebacks.EMISSION)
+        has_original = emission and compiled is not fn and not stored_in(fn.__globals__)
+        if not (self._program.is_metered and has_original) or emission.function.graph.is_generator:
+            return NO_TRIAL, (None, None if compiled is fn else compiled, None)
+        if (function := emission.function) not in self._trials:
+            may_run_original = functools.partial(self._program.may_run_original, fn.__code__)
+            self._trials[function] = Trial(self._meter, may_run_original)
+        trial = self._trials[function]
+
+        @functools.wraps(compiled)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            return trial.watch(compiled, *args, **kwargs)
+
+        return trial, (watched, compiled, None)
 
     def forget_closures(self) -> None:
         """A compiled closure holds the cells, and so perhaps the module that holds the closure."""

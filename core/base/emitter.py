@@ -25,6 +25,7 @@ from recursive.core.datamodel.substitutes import hook_of
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.objects.directives import ScriptedObject
 from recursive.core.objects.libraries import is_library_code, is_library_member
+from recursive.core.objects.stored import stored_in
 from recursive.core.ops import control, python
 from recursive.core.ops.python import Operator
 from recursive.core.support.errors import CompileError
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
     from recursive.core.base.function import Emission
 
 _CELL_ACCESS = (python.CELL_GET, python.CELL_SET, python.CELL_DEL)
+_OVERHEADS = {python.GLOBAL: 20, python.CALL: 30, python.CLOSURE: 400}
+"""In nanoseconds, besides what `resolve` counts."""
 _CONVERSIONS = {None: hooks.FORMAT, "s": hooks.STR}
 _HOOKS = {control.WITH: hooks.CONTEXT, python.GETITEM: hooks.ITEM}
 _HOOKS |= dict.fromkeys([python.IN, python.NOT_IN], hooks.MEMBERSHIP)
@@ -110,6 +113,17 @@ class Emitter(PythonWriter):
         for _ in (outer, inner):
             (code,) = (constant for constant in code.co_consts if isinstance(constant, CodeType))
         return code.replace(co_name=source.name, co_qualname=source.qualified_name)
+
+    def write_nodes(self, nodes: Sequence[Node]) -> None:
+        """A function or a loop starts by telling the meter what it costs over plain Python."""
+        program, block = self.function.program, nodes[0].parent if nodes else None
+        is_metered = program.is_metered and not stored_in(self.function.namespace)
+        if is_metered and block and _is_repeated(block) and (cost := _overhead(block)):
+            self.out.span, meter = nodes[0].span, self.reference(program.meter)
+            spent = ast.Attribute(meter, "spent", ast.Store())
+            charge = ast.AugAssign(spent, ast.Add(), ast.Constant(cost))
+            self.out.add(ast.If(syntax.attribute(meter, "watchers"), [charge], []))
+        super().write_nodes(nodes)
 
     # Constants and globals
 
@@ -427,6 +441,17 @@ class Emitter(PythonWriter):
         refusal = ast.ExceptHandler(self.reference(self.uncatchable), None, [ast.Raise()])
         handlers = super().handlers(block)
         return handlers and [refusal, *handlers]
+
+
+def _is_repeated(block: Block) -> bool:
+    owner = block.owner
+    return not owner or (owner.op in (control.FOR, control.LOOP) and block is owner.blocks[0])
+
+
+def _overhead(block: Block) -> int:
+    """Less its loops. Each arm of a branch counts by half."""
+    inner = (it for node in block.nodes for it in node.blocks if not _is_repeated(it))
+    return sum(_OVERHEADS.get(node.op, 0) for node in block.nodes) + sum(map(_overhead, inner)) // 2
 
 
 def _is_free(read: Node) -> bool:

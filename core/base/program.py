@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from recursive.core.base.function import Function
 from recursive.core.base.hierarchy import Hierarchy
 from recursive.core.base.tracebacks import EMISSION
+from recursive.core.base.trials import Meter
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.libraries import is_generated, is_library
 from recursive.core.objects.stored import Policy, stored_in
@@ -73,6 +74,11 @@ class Program:
         """The classes on whose instances a missing `training` reads as true."""
         self.frozen: set[tuple[type, str]] = set()
         """The frozen attributes whose numbers are folded, besides those declared `Final`."""
+        self.meter, self.is_metered = Meter(), on_compile is not None
+        self.entries: set[CodeType] = set()
+        """The code of the functions that Python calls."""
+        self._plain: tuple[int, set[CodeType]] = -1, set()
+        """As of a version of the hierarchy, the code that needs no base tier."""
         self._on_compile, self._intrinsic_for = on_compile, intrinsics or {}
         self._intrinsics: dict[object, Intrinsic] = {}
         self._by_graph: dict[tuple[Graph, int], Function] = {}
@@ -100,6 +106,9 @@ class Program:
             return None
         return self._intrinsics.get(fn) or self._intrinsics.setdefault(fn, make(self))
 
+    def is_intrinsic(self, fn: object) -> bool:
+        return type(fn) is FunctionType and fn in self._intrinsic_for
+
     def clear_intrinsics(self) -> None:
         for intrinsic in list(self._intrinsics.values()):
             intrinsic.clear()
@@ -109,6 +118,22 @@ class Program:
         return type(fn) is FunctionType and not (
             is_library(fn) or is_generated(fn) or is_ignored(fn) or is_unused(fn)
         )
+
+    def may_run_original(self, code: CodeType) -> bool:
+        """Whether Python, running this code itself, would do all that compiled code does."""
+        with self.compiling():
+            if self._plain[0] != self.hierarchy.version:
+                from recursive.core.base.extensions import needing_base_tier
+
+                needing = {fn.__code__ for fn in needing_base_tier(self)}
+                found = {fn.__code__ for fn in self.hierarchy.surveyed()}
+                self._plain = self.hierarchy.version, found - needing
+            return code in self._plain[1]
+
+    def _explore(self, root: object) -> None:
+        self.hierarchy.explore(root)
+        for trial in list(self.meter.trials):
+            trial.review()
 
     def function(self, fn: FunctionType) -> Function:
         """The compiled form of a Python function. Raises `CompileError`."""
@@ -121,7 +146,7 @@ class Program:
                     from recursive.core.frontend import graph_of
 
                     graph = graph_of(fn)
-                    self.hierarchy.explore(fn)
+                    self._explore(fn)
                     bindings = Bindings(graph, fn.__globals__, sandbox=self._sandbox_for(fn))
                     self._by_code[key] = self.function_for(graph, bindings), fn.__code__
             return self._by_code[key][0]
@@ -162,7 +187,7 @@ class Program:
         """Note this class, or the class of this object, as one that compiled code may meet."""
         cls: Any = value if issubclass(type(value), type) else type(value)
         if cls not in self.hierarchy.met:
-            self.hierarchy.explore(cls)
+            self._explore(cls)
 
     def get_attribute(self, obj: object, name: str) -> Any:
         """`getattr`, as compiled code does it."""

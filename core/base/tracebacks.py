@@ -80,7 +80,7 @@ def tidy(error: BaseException) -> None:
     while entry:
         entries.append(entry)
         entry = entry.tb_next
-    last = max((i for i, e in enumerate(entries) if _is_generated(e)), default=0)
+    last = max((i for i, e in enumerate(entries) if not _is_ours(e)), default=0)
     kept = [
         entry
         for position, entry in enumerate(entries)
@@ -93,9 +93,14 @@ def tidy(error: BaseException) -> None:
 
 def _shows(entry: TracebackType, following: TracebackType) -> bool:
     if not _is_generated(entry):
-        return not str(entry.tb_frame.f_globals.get("__name__")).startswith("recursive.")
+        return not _is_ours(entry)
     inner = following.tb_frame
     return not (inner.f_code in _take_over or _CONTINUES in inner.f_globals)
+
+
+def _is_ours(entry: TracebackType) -> bool:
+    name = str(entry.tb_frame.f_globals.get("__name__"))
+    return name.startswith("recursive.") and not _is_generated(entry)
 
 
 def _is_generated(entry: TracebackType) -> bool:

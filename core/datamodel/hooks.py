@@ -170,7 +170,7 @@ class Read(Hook):
             return False
         if defines(cls, "__getattribute__"):
             return True
-        overloaded = _declared(declared_overloads, cls)
+        overloaded = declared(declared_overloads, cls)
         for name in [self.name] if self.name else [*class_members(cls), *overloaded]:
             member = class_member(cls, name)
             if name in overloaded or _is_computed(member, "__get__"):
@@ -205,7 +205,7 @@ class Write(Hook):
     name: str | None = None
 
     def concerns(self, cls: type) -> bool:
-        constants = _declared(constants_of, cls)
+        constants = declared(constants_of, cls)
         return defines(cls, "__setattr__", "__delattr__") or any(
             name in constants or _is_computed(class_member(cls, name), "__set__", "__delete__")
             for name in ([self.name] if self.name else [*class_members(cls), *constants])
@@ -239,7 +239,7 @@ def _is_computed(member: object, *methods: str) -> bool:
     return defines(type(member), *methods)
 
 
-def _declared(read: Callable[[type], Any], cls: type) -> Any:
+def declared(read: Callable[[type], Any], cls: type) -> Any:
     """Conversion reports a malformed declaration. On other classes it means nothing."""
     try:
         return read(cls)

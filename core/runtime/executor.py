@@ -16,6 +16,7 @@ from recursive.core.base.program import Program, code_key
 from recursive.core.base.tracebacks import EMISSION
 from recursive.core.objects.introspection import cells_of
 from recursive.core.objects.stored import stored_in
+from recursive.core.runtime.floor import Cases, Floor
 from recursive.core.runtime.plan_cache import PlanCache
 from recursive.core.runtime.residual import Residual
 from recursive.core.runtime.shared_cache import SharedCache
@@ -32,16 +33,17 @@ class Compilation:
 
     def __init__(self, optimize: bool, **options: Any) -> None:
         self._is_shared = self._is_popular = False
-        self._entries: dict[Hashable, tuple[Residual, SharedCache]] = {}
+        self._entries: dict[Hashable, tuple[Residual, SharedCache, Cases]] = {}
         self._callees: list[Residual] = []
         self._inner_caches: WeakSet[PlanCache] = WeakSet()
         self.program = Program(self._adopt if optimize else None, **options)
 
-    def for_entry(self, fn: FunctionType) -> tuple[Residual, SharedCache]:
+    def for_entry(self, fn: FunctionType) -> tuple[Residual, SharedCache, Cases]:
         """What all the modules that enter this function have in common."""
         if (key := code_key(fn)) not in self._entries:
             function = functools.partial(self.program.function_of, fn.__code__, fn.__globals__)
-            self._entries[key] = self.new_residual(function), SharedCache()
+            self._entries[key] = self.new_residual(function), SharedCache(), {}
+            self.program.entries.add(fn.__code__)
         return self._entries[key]
 
     def new_residual(self, function: Callable[[], Function], is_inner: bool = False) -> Residual:
@@ -59,10 +61,10 @@ class Compilation:
         Retries go by the calls of one module, or short-lived ones would keep meeting them.
         """
         self._is_shared = True
-        for residual in [*self._callees, *(residual for residual, _ in self._entries.values())]:
+        for residual in [*self._callees, *(entry[0] for entry in self._entries.values())]:
             residual.catch_up()
         for cache in self._inner_caches:
-            cache.negative.restart()
+            cache.restart_retries()
 
     def reset(self) -> None:
         """Drop the plans, unless other modules may need them. Then their guards will do."""
@@ -71,6 +73,8 @@ class Compilation:
             callees, self._callees = self._callees, []
             for callee in callees:
                 self._adopt(callee.function)
+            for trial in list(self.program.meter.trials):
+                trial.reopen()
         self.program.clear_intrinsics()
 
     def _adopt(self, function: Function) -> None:
@@ -84,7 +88,7 @@ class Compilation:
             function.install(forwarding(function.graph, self._inner_cache(residual)))
 
     def _inner_cache(self, residual: Residual) -> PlanCache:
-        self._inner_caches.add(cache := PlanCache(residual))
+        self._inner_caches.add(cache := PlanCache(residual, self.program.meter))
         if self._is_popular:
             cache.skip_warm_up()
         return cache
@@ -130,7 +134,14 @@ class Entry(CallSlot):
         super().__init__(self._bind_and_run)
         self._compilation = compilation
         compilation.program.function(fn)
-        self.cache = PlanCache(*compilation.for_entry(fn), optimize, require_native)
+        residual, shared, cases = compilation.for_entry(fn)
+        meter, floor = compilation.program.meter, self._floor(cases)
+        self.cache = PlanCache(residual, meter, shared, floor, optimize, require_native)
+
+    def _floor(self, cases: Cases) -> Floor | None:
+        """A generator's work is done after its call, and so would not be seen."""
+        has_floor = self.optimize and self._has_source and not inspect.isgeneratorfunction(self._fn)
+        return Floor(self._fn, self._compilation.program, cases) if has_floor else None
 
     @property
     def function(self) -> Function:
@@ -190,7 +201,7 @@ class Entry(CallSlot):
         program, fn = self._compilation.program, self._fn
         function = functools.partial(program.function_of, self._parts[0], fn.__globals__)
         with program.lock:
-            self.cache.reset(self._compilation.new_residual(function))
+            self.cache.reset(self._compilation.new_residual(function), None, self._floor({}))
 
     def flatten(self, args: Sequence[object], kwargs: dict[str, object]) -> list[object]:
         """The values of the graph's parameters."""

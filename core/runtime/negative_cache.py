@@ -5,36 +5,28 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-
-import numpy as np
 
 from recursive.core.base.function import CallSlot
 from recursive.core.base.tracebacks import takes_over
+from recursive.core.objects.kinds import Kinds, kinds_of
 
 _MAX_KINDS = 256
-_MAX_LINKS = 6
+_MAX_LINKS = 8
 _RETRY_GROWTH = 64
 _LAST_RETRY = 1 << 60
-_MODES = frozenset({bool, str})
-"""Arguments that pick branches, so that one value may be native where another is not."""
+_MAX_MODES = 4
+"""A parameter that has failed with more strings than this is taken to hold text."""
 _TESTS = {
-    "class": "type(a{0}) is k{0}",
-    "mode": "type(a{0}) in modes and a{0} == k{0}",
-    "array": "type(a{0}) is ndarray and (a{0}.dtype, a{0}.ndim) == k{0}",
+    1: "type(a{0}) is k{0}",
+    2: "type(a{0}) is k{0}[0] and a{0} == k{0}[1]",
+    3: "type(a{0}) is k{0}[0] and a{0}.dtype == k{0}[1] and a{0}.ndim == k{0}[2]",
 }
+"""By the number of parts of the kind."""
 
-Kinds = tuple[object, ...]
-
-
-def kinds_of(arguments: Sequence[Any]) -> Kinds:
-    return tuple(
-        [
-            (a.dtype, a.ndim) if (cls := type(a)) is np.ndarray else a if cls in _MODES else cls
-            for a in arguments
-        ]
-    )
+Link = Callable[[CallSlot, Kinds, Iterator[object], Callable[..., Any]], Callable[..., Any]]
+"""Makes code that sends one kind of call to a slot while a counter lasts, and others onward."""
 
 
 class _BackOff:
@@ -59,6 +51,7 @@ class NegativeCache:
     def __init__(self) -> None:
         self._counters: dict[Kinds, _BackOff] = {}
         self._dropped_calls = 0
+        self._texts: set[int] = set()
 
     def __contains__(self, kinds: Kinds) -> bool:
         return kinds in self._counters
@@ -66,6 +59,12 @@ class NegativeCache:
     @property
     def calls(self) -> int:
         return self._dropped_calls + sum(counter.calls for counter in [*self._counters.values()])
+
+    def kinds_of(self, arguments: Sequence[object]) -> Kinds:
+        return kinds_of(arguments, self._texts)
+
+    def without_texts(self, arguments: Sequence[object]) -> list[object]:
+        return [it for i, it in enumerate(arguments) if i not in self._texts or type(it) is not str]
 
     def limit(self, kinds: Kinds) -> int:
         return counter.limit if (counter := self._counters.get(kinds)) else 0
@@ -80,6 +79,11 @@ class NegativeCache:
             self.discard(next(reversed(self._counters)))
         self._counters.setdefault(kinds, _BackOff()).extend()
         self.skips(kinds)
+        for position, kind in enumerate(kinds):
+            if type(kind) is tuple and kind[0] is str:
+                tried = {known[position] for known in self._counters}
+                if len(tried) > _MAX_MODES:
+                    self._texts.add(position)
 
     def discard(self, kinds: Kinds) -> None:
         if counter := self._counters.pop(kinds, None):
@@ -89,31 +93,37 @@ class NegativeCache:
         for counter in self._counters.values():
             counter.ticks = itertools.repeat(True, counter.limit)
 
-    def chain(self, fallback: CallSlot, following: Callable[..., Any]) -> Callable[..., Any]:
-        """`following`, behind generated tests that send the first few kinds to `fallback`."""
+    def chain(
+        self, link: Link, fallback: CallSlot, following: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        """`following`, behind links for the first few kinds. Make it again if a counter changes."""
         for kinds, counter in itertools.islice(self._counters.items(), _MAX_LINKS):
-            tests = tuple(
-                "array" if type(kind) is tuple else "mode" if type(kind) in _MODES else "class"
-                for kind in kinds
-            )
-            following = takes_over(_link_maker(tests)(counter, fallback, following, *kinds))
+            following = link(fallback, kinds, counter.ticks, following)
         return following
 
 
+def link_in_python(
+    fallback: CallSlot, kinds: Kinds, counter: Iterator[object], following: Callable[..., Any]
+) -> Callable[..., Any]:
+    """A recursion that passes through this takes none of the C stack."""
+    lengths = tuple(len(kind) if type(kind) is tuple else 1 for kind in kinds)
+    return takes_over(_link_maker(lengths)(counter, fallback, following, *kinds))
+
+
 @functools.lru_cache(maxsize=1024)
-def _link_maker(tests: tuple[str, ...]) -> Callable[..., Callable[..., Any]]:
-    arguments, kinds = (", ".join(f"{x}{i}" for i in range(len(tests))) for x in "ak")
-    conditions = [_TESTS[test].format(i) for i, test in enumerate(tests)]
+def _link_maker(lengths: tuple[int, ...]) -> Callable[..., Callable[..., Any]]:
+    arguments, kinds = (", ".join(f"{x}{i}" for i in range(len(lengths))) for x in "ak")
+    conditions = [_TESTS[length].format(i) for i, length in enumerate(lengths)]
     lines = [
         f"def make(counter, fallback, following, {kinds}):",
         f"    def link({arguments}):",
-        f"        if {' and '.join([*conditions, 'next(counter.ticks, False)'])}:",
+        f"        if {' and '.join([*conditions, 'next(counter, False)'])}:",
         "            run = fallback.run",  # Python looks up an attribute faster than a method
         f"            return run({arguments})",
         f"        return following({arguments})",
         "    return link",
     ]
-    scope: dict[str, Any] = {"__name__": __name__, "modes": _MODES, "ndarray": np.ndarray}
+    scope: dict[str, Any] = {"__name__": __name__}
     exec(compile("\n".join(lines), "<negative cache>", "exec"), scope)
     make: Callable[..., Callable[..., Any]] = scope["make"]
     return make

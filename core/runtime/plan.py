@@ -15,9 +15,14 @@ class Plan:
     """Machine code for one graph, which checks that a call's arguments and names fit it."""
 
     def __init__(
-        self, name: str, native: NativeFunction, assumptions: Assumptions, has_subroutines: bool
+        self,
+        name: str,
+        native: NativeFunction,
+        assumptions: Assumptions,
+        has_subroutines: bool,
+        digest: int,
     ) -> None:
-        self.has_subroutines = has_subroutines
+        self.has_subroutines, self.digest = has_subroutines, digest
         self._name, self.native, self.assumptions = name, native, assumptions
         metrics.count_at_exit(name, "native calls", native.read_hits)
         self.exits = 0
@@ -26,4 +31,5 @@ class Plan:
 
     def copy(self) -> Plan:
         """The same machine code, with its counters at zero."""
-        return Plan(self._name, self.native.copy(), self.assumptions, self.has_subroutines)
+        native = self.native.copy()
+        return Plan(self._name, native, self.assumptions, self.has_subroutines, self.digest)

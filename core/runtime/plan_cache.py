@@ -2,7 +2,7 @@
 
     run -> plan -> plan -> negative cache -> _miss -> the shared cache -> the compiler
                                   |            |
-                                  +------------+----> the residual code, in the base tier
+                                  +------------+----> the residual code, or the floor
 
 Each plan checks its own guards in native code, and passes a call that does not fit to the next
 link, so a hit runs no Python. Only a call that gets as far as the compiler imports it.
@@ -18,12 +18,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.function import CallSlot
 from recursive.core.base.tracebacks import takes_over
-from recursive.core.runtime.negative_cache import Kinds, NegativeCache, kinds_of
+from recursive.core.base.trials import Meter
+from recursive.core.objects.kinds import Kinds, outline_of
+from recursive.core.runtime.floor import Floor
+from recursive.core.runtime.negative_cache import NegativeCache, link_in_python
 from recursive.core.runtime.plan import Plan
 from recursive.core.runtime.residual import Residual
-from recursive.core.runtime.shared_cache import Decision, SharedCache, kinds_with_fields
+from recursive.core.runtime.shared_cache import Decision, SharedCache
 from recursive.core.specialise.speculation import Profile
 from recursive.core.support import metrics
 from recursive.core.support.errors import CompileError, CompilerWarning, ScriptError
@@ -47,6 +51,11 @@ WARM_UP = 32
 It is a count, not a time, so that the same calls always give the same last bits.
 """
 _LARGE_ARRAY = 1 << 16
+_CALLS_TO_FORGET = 4096
+"""After so many, a failure is tried again even if nothing is seen to have changed."""
+_SIDE_EXIT, _PROMISE = 2000, 5000
+"""In nanoseconds: the cost of an exit, and what code that is warming up is hoped to save."""
+_EXITING = "most calls have left native code by a side exit"
 _FORBIDDEN = "`require_native=True` forbids leaving native code; `explain` lists all such places"
 
 
@@ -56,16 +65,21 @@ class PlanCache(CallSlot):
     def __init__(
         self,
         residual: Residual,
+        meter: Meter,
         shared: SharedCache | None = None,
+        floor: Floor | None = None,
         optimize: bool = True,
         require_native: bool = False,
     ) -> None:
-        self._optimize, self._require_native = optimize, require_native
+        self._meter, self._optimize, self._require_native = meter, optimize, require_native
         self._warms_up = residual.is_inner and not _has_loop(residual.graph)
-        self.reset(residual, shared)
+        self.reset(residual, shared, floor)
 
-    def reset(self, residual: Residual, shared: SharedCache | None = None) -> None:
-        self._residual, self._shared, self._profile = residual, shared, Profile()
+    def reset(self, residual: Residual, shared: SharedCache | None, floor: Floor | None) -> None:
+        self._residual, self._shared, self._floor = residual, shared or SharedCache(), floor
+        self._profile = Profile()
+        self._rejected: set[int] = set()
+        """The digests of the plans that have not paid."""
         self.plans: list[Plan] = []
         self.negative = NegativeCache()
         self.misses = self._prepared = self._retirements = self._evictions = 0
@@ -89,6 +103,10 @@ class PlanCache(CallSlot):
     def skip_warm_up(self) -> None:
         self._warms_up = False
 
+    def restart_retries(self) -> None:
+        self.negative.restart()
+        self._link()
+
     def analyse(self, arguments: Sequence[object]) -> Specialised:
         """What a call would run, leaving the cache as it is."""
         with deep_stack():
@@ -108,21 +126,29 @@ class PlanCache(CallSlot):
     @takes_over
     def _miss(self, *arguments: Any) -> Any:
         if self._residual.is_dissolved:  # a call that began before that still comes here
-            self.run = self._residual.emit()
+            self.run = self._residual.follow(self)
             return self.run(*arguments)
         if self._warms_up and self._other_calls < WARM_UP and not any(map(_is_large, arguments)):
             self._other_calls += 1
+            self._meter.spent -= _PROMISE
             return self._residual.run(*arguments)
-        if self.negative.skips(kinds := kinds_of(arguments)):
-            return self._residual.run(*arguments)
-        return self._decide(kinds, arguments)
+        if not self.negative.skips(kinds := self.negative.kinds_of(arguments)):
+            return self._decide(kinds, arguments)
+        if self._floor:
+            return self._floor.run(self._residual, kinds, arguments)
+        return self._residual.run(*arguments)
 
     @takes_over
     def _decide(self, kinds: Kinds, arguments: Sequence[object]) -> Any:
+        for lost in [plan for plan in self.plans if plan.native.has_lost]:
+            self._retire(lost)
         chain = self.run
         # Only a call tells whether another module's plan fits.
-        for plan, profile in self._shared.find(self._state()) if self._shared else ():
+        for plan, profile, _ in self._shared.find(self._state()):
             assert plan
+            if plan.native.has_lost:
+                self._rejected.add(plan.digest)
+                continue
             try:
                 result = self._put_before(lambda *_: None, plan)(*arguments)
             finally:
@@ -137,7 +163,11 @@ class PlanCache(CallSlot):
                 self._count(kinds, plan)
         if is_stale:
             return self.run(*arguments)
-        return self._try(plan, arguments) if plan else self._residual.run(*arguments)
+        if plan:
+            return self._try(plan, arguments)
+        if self._floor:
+            return self._floor.run(self._residual, kinds, arguments)
+        return self._residual.run(*arguments)
 
     def _state(self) -> Hashable:
         """All that the compiler's next decision rests on, besides the call."""
@@ -158,8 +188,10 @@ class PlanCache(CallSlot):
         if plan:
             self.negative.discard(kinds)
         else:
+            if self._floor:
+                self._floor.age(kinds, self.negative.limit(kinds))
             self.negative.add(kinds)
-        if was_known != (kinds in self.negative):
+        if was_known or not plan:
             self._link()
 
     def _try(self, plan: Plan, arguments: Sequence[object]) -> Any:
@@ -176,9 +208,15 @@ class PlanCache(CallSlot):
         if obstacle := self._obstacle():
             self._give_up(obstacle)
             return None
+        failure = self._failure_key(arguments)
+        for known in self._shared.find((self._state(), failure)):
+            if known.assumptions.hold():
+                self._profile = known.profile
+                return None
         with deep_stack():  # which fails, as Python would, at the stack's end
+            self._meter.epoch += 1
             try:
-                return self._make_plan(arguments)
+                return self._make_plan(arguments, failure)
             except ScriptError:
                 raise
             except Exception as fault:  # nothing has run yet, and the base tier needs none of this
@@ -186,7 +224,17 @@ class PlanCache(CallSlot):
                 self._give_up(reason)
                 warnings.warn(f"{self.graph.span}: {reason}, so NumPy runs it", CompilerWarning, 1)
                 self._decline(set())
+                self._remember({self._state()}, failure, Assumptions())
                 return None
+
+    def _failure_key(self, arguments: Sequence[object]) -> Hashable:
+        """A plan guards itself, but a failure is known only by what the call was like."""
+        calls = self.negative.limit(self.negative.kinds_of(arguments))
+        return max(calls, _CALLS_TO_FORGET - 1), outline_of(self.negative.without_texts(arguments))
+
+    def _remember(self, states: set[Hashable], failure: Hashable, assumptions: Assumptions) -> None:
+        for state in states:
+            self._shared.add((state, failure), Decision(None, self._profile, assumptions))
 
     def _make_room(self) -> None:
         """A plan for code that has been redefined stays till now, in case the old code returns."""
@@ -204,34 +252,35 @@ class PlanCache(CallSlot):
         if len(self.plans) >= MAX_PLANS:
             return f"these arguments fit none of the {MAX_PLANS} plans that a function may have"
         if self._retirements >= _MAX_RETIREMENTS:
-            return "most calls have left native code by a side exit"
+            return _EXITING
         if any(p.tried_by == threading.get_ident() and not p.native.hits for p in self.plans):
             return "these arguments do not fit the plan that was made for them"
         return None
 
-    def _make_plan(self, arguments: Sequence[object]) -> Plan | None:
+    def _make_plan(self, arguments: Sequence[object], failure: Hashable) -> Plan | None:
+        from recursive.core.analysis import savings
         from recursive.core.runtime import plans
 
-        # A shared plan guards itself, so the state is key enough. A refusal needs the call's kinds.
-        state, retries = self._state(), self.negative.limit(kinds_of(arguments))
-        call = self._shared and (state, retries, kinds_with_fields(arguments))
-        if self._shared and (declined := self._shared.find(call)):
-            self._profile = declined[0].profile
-            return None
+        state, is_inner = self._state(), self._residual.is_inner
         result = plans.analyse(self.function, self.graph, arguments, self._profile)
         if not (result.returns or result.graph_breaks):  # this call raises, but others need not
             return None
         if self._require_native and result.obstacles:
             first = result.obstacles[0]
             raise CompileError(first.span, first.reason, _FORBIDDEN, first.calls)
-        plan, must_pay = None, self._residual.is_inner  # an entry is called in any case
-        if result.graph_breaks or (must_pay and not plans.is_worthwhile(result.graph)):
+        if result.graph_breaks or (is_inner and not savings.is_worthwhile(result.graph)):
             self._decline({graph_break.node for graph_break in result.graph_breaks})
+        elif self._rejected and plans.digest(result.graph) in self._rejected:
+            self._give_up(_EXITING)
+            self._decline({obstacle.node for obstacle in result.obstacles})
         else:
-            self._add(plan := plans.build(result))
-        if self._shared:
-            self._shared.add(state if plan else call, Decision(plan, self._profile))
-        return plan
+            may_lose = savings.may_lose(result.graph) and not self._require_native
+            crossing = savings.CROSSING if is_inner else 0 if may_lose else None
+            self._add(plan := plans.build(result, crossing))
+            self._shared.add(state, Decision(plan, self._profile, result.assumptions))
+            return plan
+        self._remember({state, self._state()}, failure, result.assumptions)
+        return None
 
     def _decline(self, graph_breaks: set[Node]) -> None:
         """There is to be no plan for the whole graph, because of these nodes if any."""
@@ -270,13 +319,14 @@ class PlanCache(CallSlot):
         if self._residual.is_dissolved:
             self.run = self._miss
             return
-        head = self.negative.chain(self._residual, self._miss)
+        link = self._floor.link if self._floor else link_in_python
+        head = self.negative.chain(link, self._residual, self._miss)
         for plan in self.plans:
             head = self._put_before(head, plan)
         self.run = head
 
     def _put_before(self, following: Callable[..., Any], plan: Plan) -> Callable[..., Any]:
-        plan.native.link(following, functools.partial(self._side_exit, plan))
+        plan.native.link(following, functools.partial(self._side_exit, plan), self._meter.saved)
         return plan.native.builtin
 
     @takes_over
@@ -287,16 +337,18 @@ class PlanCache(CallSlot):
             self._stop_recursing()
         result = resume(*arguments)
         plan.exits += 1
+        plan.native.charge(_SIDE_EXIT)
         if plan.exits >= max(_EXITS_BEFORE_RETIRING, plan.native.hits // 4 + 1):
             self._retire(plan)
         return result
 
     def _retire(self, plan: Plan) -> None:
-        """A plan that keeps exiting has guessed wrongly. The next one guesses less."""
+        """For a plan that keeps exiting, or has lost time. The next one guesses less."""
         with COMPILER:
             if plan in self.plans:
                 metrics.count(self.graph.qualified_name, "plans retired")
                 self._retirements += 1
+                self._rejected.add(plan.digest)
                 self._profile.trusts_examples = False
                 self._remove(plan)
 

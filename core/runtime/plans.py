@@ -5,11 +5,9 @@ from __future__ import annotations
 import gc
 from collections.abc import Sequence
 
-from recursive.annotations.types import Array, Scalar
-from recursive.core.analysis.queries import with_subroutines
+from recursive.core.analysis.queries import all_nodes, with_subroutines
 from recursive.core.base.function import Function
-from recursive.core.ir import Effect, Graph, Node
-from recursive.core.ops import control, subroutines
+from recursive.core.ir import Graph
 from recursive.core.passes.legalise.driver import specialise_for
 from recursive.core.passes.pipeline import optimise
 from recursive.core.runtime.dumps import Dump
@@ -18,9 +16,6 @@ from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.speculation import Profile
 from recursive.core.specialise.target import Target
 from recursive.core.support import metrics
-
-_ARRAY_OP, _BREAK_EVEN = 4, 8
-"""The time that native code saves, and that entering it costs, in operations on NumPy scalars."""
 
 
 def analyse(
@@ -41,7 +36,8 @@ def analyse(
     return result
 
 
-def build(result: Specialised) -> Plan:
+def build(result: Specialised, crossing: int | None = None) -> Plan:
+    """With a `crossing`, the cost of calling it, the plan keeps count of the time that it saves."""
     # Late, since llvmlite is slow to import.
     from recursive.core.backends.cpython.function import compile_graph
 
@@ -49,21 +45,11 @@ def build(result: Specialised) -> Plan:
     has_subroutines = len(with_subroutines(result.graph)) > 1
     metrics.count(name, "plans built")
     with metrics.timed(name, "machine code"):
-        return Plan(name, compile_graph(result.graph), result.assumptions, has_subroutines)
+        native = compile_graph(result.graph, crossing)
+    return Plan(name, native, result.assumptions, has_subroutines, digest(result.graph))
 
 
-def is_worthwhile(graph: Graph) -> bool:
-    """Whether the graph saves more than a call into it costs."""
-    return sum(map(_saving, graph.body.walk())) >= _BREAK_EVEN
-
-
-def _saving(node: Node) -> int:
-    if node.op in (*control.LOOPS, subroutines.CALL):
-        return _BREAK_EVEN
-    if not node.op.effects & (Effect.READS | Effect.WRITES) or Effect.CAPTURES in node.op.effects:
-        return 0
-    types = [value.type for value in (*node.inputs, *node.results)]
-    is_in_kernel = any(owner.op.effects & Effect.READS for owner in node.ancestors())
-    if is_in_kernel or (node.blocks or all(isinstance(type, Array) for type in types)):
-        return _ARRAY_OP
-    return any(isinstance(type, Scalar) and not type.is_python for type in types)
+def digest(graph: Graph) -> int:
+    """Graphs that agree in this are taken to fare alike."""
+    steps = ((node.op.name, *(it.type for it in node.results)) for node in all_nodes(graph))
+    return hash(tuple(steps))

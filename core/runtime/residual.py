@@ -46,6 +46,7 @@ class Residual(CallSlot):
         self._regions = origin.parent._regions if origin else {}
         """All those of the function, however deep, so that one outlasts the code that made it."""
         self.is_dissolved = self._has_run = False
+        self._follower: CallSlot | None = None
         self._cuts: set[Node] = set()
         self._too_small: set[Region] = set()
 
@@ -72,6 +73,8 @@ class Residual(CallSlot):
             self._cuts.update(cuts)
             self._too_small.update(too_small)
             self.run = self._emit_and_run
+            if self._follower:
+                self._follower.run = self._emit_and_run
         if self.is_dissolved and self._origin:
             parent, outlined = self._origin
             outer_cuts = {*outlined.originals(cuts)}
@@ -119,7 +122,14 @@ class Residual(CallSlot):
         with self.function.program.compiling():
             if self.run == self._emit_and_run:
                 self.run, self._has_run = as_continuation(self.function.emit(self._cut())), True
+            if self._follower:
+                self._follower.run = self.run
             return self.run
+
+    def follow(self, slot: CallSlot) -> Callable[..., Any]:
+        """Keep the latest code in a slot that a running frame, perhaps a long loop, still calls."""
+        self._follower = slot
+        return self.emit()
 
     def catch_up(self) -> None:
         """Act now on the latest cuts, if this is in use."""

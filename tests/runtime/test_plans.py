@@ -42,7 +42,7 @@ def test_calls_past_the_last_plan_run_in_the_base_tier(monkeypatch):
 
 
 def test_a_fault_of_the_compiler_costs_only_speed(monkeypatch):
-    monkeypatch.setattr(plans, "build", lambda result: {}["no such rule"])
+    monkeypatch.setattr(plans, "build", lambda *_: {}["no such rule"])
     with pytest.warns(recursive.CompilerWarning, match="affine.*no such rule"):
         assert recursive.script(affine)(np.ones(2)).tolist() == [3, 3]
     with pytest.raises(recursive.CompileError, match="no such rule"):
@@ -98,7 +98,7 @@ def spectrum(x):
 
 def test_native_code_resumes_after_a_numpy_call(monkeypatch):
     built, build = [], plans.build
-    monkeypatch.setattr(plans, "build", lambda result: built.append(result) or build(result))
+    monkeypatch.setattr(plans, "build", lambda *args: built.append(args[0]) or build(*args))
     assert not assert_same_behaviour(spectrum, lambda: [(np.arange(8.0),)]).fully_native
     loops = [
         n.span.text.strip() for r in built for n in r.graph.body.walk() if n.op in control.LOOPS
@@ -112,7 +112,7 @@ def smooth(x):
 
 def test_short_regions_are_compiled_once_they_are_warm(monkeypatch):
     built, build = [], plans.build
-    monkeypatch.setattr(plans, "build", lambda result: built.append(result) or build(result))
+    monkeypatch.setattr(plans, "build", lambda *args: built.append(args[0]) or build(*args))
     scripted, x = recursive.script(smooth), np.arange(8.0)
     for call in range(plan_cache.WARM_UP + 1):
         np.testing.assert_allclose(scripted(x), smooth(x), rtol=1e-12)

@@ -23,7 +23,17 @@ from recursive.core.backends.cpython.free_list import FreeList
 from recursive.core.backends.cpython.safepoints import Safepoints
 from recursive.core.backends.llvm import abi, ndarrays, pool
 from recursive.core.backends.llvm.contexts import FunctionContext, LoweringTable
-from recursive.core.backends.llvm.emit import I32, I64, POINTER, U8, Index, Local, Pointer, Reg
+from recursive.core.backends.llvm.emit import (
+    I32,
+    I64,
+    POINTER,
+    U8,
+    Index,
+    Local,
+    Pointer,
+    Reg,
+    is_known,
+)
 from recursive.core.backends.llvm.runtime import Runtime, clear, helper, keep, put
 from recursive.core.backends.llvm.values import (
     ArrayValue,
@@ -53,12 +63,20 @@ Rules = LoweringTable["PlanFrame", Held | list[Held]]
 
 
 class PlanFrame(FunctionContext):
-    def __init__(self, rt: Runtime, graph: Graph, plan: PlanFrame | None = None) -> None:
-        """A subroutine has the frame of its `plan`."""
+    def __init__(
+        self,
+        rt: Runtime,
+        graph: Graph,
+        plan: PlanFrame | None = None,
+        counters: Callable[[Runtime], list[Pointer]] | None = None,
+    ) -> None:
+        """A subroutine has the frame of its `plan`. The time saved is added to the `counters`."""
         super().__init__(rt, graph)
         self.rt, self.graph, self.plan = rt, graph, plan
         self.memory = plan_memory(graph, MAX_STACK_IN_SUBROUTINE if plan else MAX_STACK_TOTAL)
         self.countdown = Local(self.code.index(SAFEPOINT_INTERVAL))
+        self._counters = plan._counters if plan else counters
+        self.saved = Local(self.code.index(0)) if self._counters else None
 
         self._slots = Pointer(self.code, self.code.reserve(POINTER), I64)
         self.slot_count = 0
@@ -259,6 +277,15 @@ class PlanFrame(FunctionContext):
         if self.loop_depth or self.link:
             self.countdown.set(self.countdown.get() - work)
 
+    def credit(self, nanoseconds: Index) -> None:
+        if self.saved and not is_known(nanoseconds, 0):
+            self.saved.set(self.saved.get() + nanoseconds)
+
+    def _report_savings(self) -> None:
+        if self._counters and self.saved:
+            for counter in self._counters(self.rt):
+                counter.store(counter.load() + self.saved.get())
+
     def fail_if(self, condition: Reg) -> None:
         """Return null, with the error that is already set."""
         self._branch_off(condition, self._exit_block(None))
@@ -343,6 +370,7 @@ class PlanFrame(FunctionContext):
         if self.returning.is_reached:
             (result,) = self.returning.enter()
             assert isinstance(result, Pointer)
+            self._report_savings()
             if self.slot_count > 1:  # the first holds an error only on the way to a side exit
                 clear(rt, self._slots, count)
             rt.give(result)
@@ -353,6 +381,7 @@ class PlanFrame(FunctionContext):
         if self._resuming.is_reached:
             resume, length = self._resuming.enter()
             assert isinstance(resume, Pointer) and isinstance(length, Reg)
+            self._report_savings()
             error = self.error_slot.load_pointer()
             error = error.is_null.choose(rt.object(None), error)
             with rt.cold():

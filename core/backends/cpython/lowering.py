@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from recursive.core.analysis import queries
+from recursive.core.analysis import queries, savings
 from recursive.core.backends.cpython import (
     object_rules,
     packed_weights,
@@ -22,7 +22,7 @@ from recursive.core.backends.llvm.arrays import jobs
 from recursive.core.backends.llvm.control_flow import BlockLowering
 from recursive.core.backends.llvm.emit import I64, POINTER, Index, Pointer, new_function
 from recursive.core.backends.llvm.runtime import Runtime, put
-from recursive.core.backends.llvm.values import ArrayValue, Bundle, Held, Junction
+from recursive.core.backends.llvm.values import ArrayValue, Bundle, Held, Junction, element_count
 from recursive.core.ir import Block, Effect, Graph, Node, Op
 from recursive.core.ops import arrays, checks, control, objects, routines, subroutines
 
@@ -43,6 +43,8 @@ class PlanLowering(BlockLowering[PlanFrame]):
 
     def block(self, block: Block) -> None:
         self.frame.release(self.frame.memory.last_uses.get(block, ()))
+        if self.frame.saved:
+            self.frame.credit(savings.saving(block))
         super().block(block)
 
     def _node(self, node: Node) -> None:
@@ -73,10 +75,16 @@ class PlanLowering(BlockLowering[PlanFrame]):
             case _:
                 super()._node(node)
         if not self.code.builder.block.is_terminated:
+            if frame.saved and node.op in savings.GROWING:
+                frame.credit(self._elements(node) // savings.ELEMENTS_IN_NANOSECOND)
             frame.safepoints.after(node)
             frame.release_temporaries()
             if node.op not in control.LOOPS:  # its last uses are those of the jump into it
                 frame.release(frame.memory.last_uses.get(node, ()))
+
+    def _elements(self, node: Node) -> Index:
+        held = (self.frame.held[value] for value in queries.operands(node))
+        return sum(element_count(it.shape) for it in held if isinstance(it, ArrayValue))
 
     def _send(self, node: Node, junction: Junction, sent: Sequence[Held]) -> None:
         """Count the references that the receivers will hold, and then let the senders go."""
@@ -146,6 +154,7 @@ class PlanLowering(BlockLowering[PlanFrame]):
         with self.code.range(0, self.frame.index(loop.inputs[1])) as index:
             self.frame.define(queries.counter_of(loop), self.code.index(index))
             tables = {node: self._remember(node, index) for node in parallel.memos(loop)}
+        self.frame.credit(self.frame.index(loop.inputs[1]) * savings.PARALLEL_ITERATION)
         parallel.lower(self.frame, loop, tables)
 
     def _remember(self, memo: Node, index: Index) -> MemoTable:

@@ -1,0 +1,107 @@
+"""The user's own function, which takes the calls of an entry that gain nothing from being compiled.
+
+Each kind of call that has no plan has a trial. Its verdict holds for arguments up to a few times as
+large as it has seen, and for many times as many calls as it took.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from recursive.core.base.function import CallSlot
+from recursive.core.base.program import Program
+from recursive.core.base.trials import ORIGINAL, WATCHED, Trial
+from recursive.core.objects.kinds import Kinds, extent_of
+from recursive.core.support.locking import compiler_at_work, on_demand
+
+_MAX_KINDS = 256
+_GROWTH = 8
+_PATIENCE = 64
+_VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+
+
+class _Case:
+    def __init__(self, trial: Trial, count: int) -> None:
+        self.trial, self.limits = trial, np.zeros(count, np.int64)
+        self.calls = 0
+        """Since the verdict."""
+
+    def reopen(self) -> None:
+        """The callees may fare differently too."""
+        self.calls = 0
+        for trial in list(self.trial.meter.trials):
+            trial.reopen()
+
+
+Cases = dict[Kinds, _Case]
+"""What the modules that enter one function have in common."""
+
+
+class Floor:
+    def __init__(self, fn: FunctionType, program: Program, cases: Cases) -> None:
+        self._fn, self._program, self._cases = fn, program, cases
+        self._code, self._cell_count = fn.__code__, len(fn.__closure__ or ())
+
+    def run(self, residual: CallSlot, kinds: Kinds, arguments: Sequence[object]) -> Any:
+        case = self._case(kinds)
+        for position, extent in enumerate(map(extent_of, arguments)):
+            if extent > case.limits.item(position):
+                case.limits[position] = min((extent + 1) * _GROWTH, (1 << 63) - 1)
+                case.reopen()
+        if case.trial.choice == ORIGINAL:
+            return self._original(*arguments[self._cell_count :])
+        return case.trial.watch(residual.run, *arguments)
+
+    def age(self, kinds: Kinds, calls: int) -> None:
+        """So many more calls have been made, and the state may have changed."""
+        if (case := self._cases.get(kinds)) and case.trial.choice != WATCHED:
+            case.calls += calls
+            if case.calls >= _PATIENCE * case.trial.seen:
+                case.reopen()
+
+    def link(
+        self,
+        residual: CallSlot,
+        kinds: Kinds,
+        counter: Iterator[object],
+        following: Callable[..., Any],
+    ) -> Callable[..., Any]:
+        """Native code that does what `run` would, whenever there is a verdict."""
+        with compiler_at_work():
+            from recursive.core.backends.cpython.bypass import Bypass
+
+            case, original = self._case(kinds), (self._original, self._cell_count)
+            link = Bypass(kinds, case.limits, counter, case.trial, residual, *original, following)
+            return link.builtin()
+
+    def _case(self, kinds: Kinds) -> _Case:
+        if kinds not in self._cases:
+            if len(self._cases) >= _MAX_KINDS:
+                self._cases.popitem()
+            trial = Trial(self._program.meter, partial(self._program.may_run_original, self._code))
+            self._cases[kinds] = _Case(trial, len(kinds))
+        return self._cases[kinds]
+
+    @on_demand
+    def _original(self) -> Callable[..., Any]:
+        """It takes one positional argument for each parameter, as a plan does."""
+        fn, code = self._fn, self._code
+        if not (code.co_kwonlyargcount or code.co_flags & _VARIADIC):
+            return fn
+        start, end = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
+        code = code.replace(
+            co_argcount=end + (code.co_flags & _VARIADIC).bit_count(),
+            co_kwonlyargcount=0,
+            co_flags=code.co_flags & ~_VARIADIC,
+        )
+        flat = FunctionType(code, fn.__globals__, closure=fn.__closure__)
+        if start == end or not self._code.co_flags & inspect.CO_VARARGS:
+            return flat
+        # In a frame, `*args` comes after the keyword-only parameters.
+        return lambda *it: flat(*it[:start], *it[start + 1 : end + 1], it[start], *it[end + 1 :])

@@ -9,9 +9,9 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 
 CORE = """
-    support ir objects library ops frontend declarations analysis unparse datamodel base specialise
-    rules passes drawing backends/llvm backends/cpython backends/c backends/onnx autodiff sandbox
-    runtime
+    support ir objects library ops frontend declarations analysis persistence unparse datamodel base
+    specialise rules passes drawing backends/llvm backends/cpython backends/c backends/onnx autodiff
+    sandbox runtime
 """
 PUBLIC = "state convert report binding tracing archive api exporting checker annotator cli"
 ORDER = [

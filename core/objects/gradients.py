@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from types import FunctionType
 
+from recursive.annotations.identity import Unique
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.annotations.values import Unique
 from recursive.core.objects.stored import stored_in
 from recursive.core.support.errors import GradientError
 from recursive.core.support.spans import Span

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from types import MethodType
 from typing import Any, NoReturn
 
-from recursive.annotations.values import Unique
+from recursive.annotations.identity import Unique
 from recursive.core.base import tracebacks
 from recursive.core.ir import Span
 from recursive.core.objects.stored import CheckingProxy, unguarded

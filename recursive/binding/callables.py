@@ -17,7 +17,6 @@ from recursive.core.objects.directives import Scripted
 from recursive.core.objects.gradients import GRADIENT_OF
 from recursive.core.objects.instances import is_module_class
 from recursive.core.support.errors import ScriptError
-from recursive.core.unparse.source import code_of
 
 if TYPE_CHECKING:
     from recursive.binding.session import Session
@@ -86,6 +85,8 @@ class ScriptCallable(functools.partial[Any], Scripted):
     @property
     def code(self) -> str:
         """The graph, as Python. A gradient's is followed by the derivatives made so far."""
+        from recursive.core.unparse.source import code_of
+
         graphs = [self.entry_of(choice).graph for choice in self._dispatcher.choices]
         if request := getattr(self.original, GRADIENT_OF, None):
             graphs += derivatives_of(self.session.executor.program).graphs(*request)

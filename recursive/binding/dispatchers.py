@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 from recursive.annotations.declared import ANYTHING
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.binding.wrappers import CALLEE, Expectation, make_wrapper
+from recursive.core.backends.cpython.entry_points import Expected, Trampoline
 from recursive.core.base.assumptions import Assumptions
-from recursive.core.base.entry_checks import check_reach
 from recursive.core.base.function import CallSlot
 from recursive.core.base.tracebacks import tidy
 from recursive.core.declarations import Overloads, signature_for_callers
@@ -31,7 +31,6 @@ from recursive.state.checks import type_error
 
 if TYPE_CHECKING:
     from recursive.binding.session import Session
-    from recursive.core.backends.cpython.trampoline import Expected, Trampoline
     from recursive.core.runtime import Entry
 
 
@@ -119,18 +118,17 @@ class Dispatcher:
         if self.entry is None:
             executor = self.session.executor
             entry = executor.entry(self.fn)
-            path = self.session.path_of(receiver)
-            check_reach(executor.program, self.fn, receiver, path=path)
+            entry.check(receiver, self.session.path_of(receiver))
             self.link(entry)
             return entry
         return self.entry
 
     def link(self, entry: Entry) -> None:
         """Leave out `entry.call` wherever the arguments are already bound as it would bind them."""
-        self.entry, self._scope[CALLEE] = entry, CallSlot(entry.call)
+        self.entry, self._scope[CALLEE] = entry, entry
         parameters = self.signature.python.parameters
         kinds = [parameter.kind for parameter in parameters.values()]
-        is_decorated = list(parameters) != list(entry.graph.signature.parameters)
+        is_decorated = list(parameters) != entry.parameters
         if is_decorated or Parameter.VAR_POSITIONAL in kinds or Parameter.VAR_KEYWORD in kinds:
             return
         if not entry.cells and Parameter.KEYWORD_ONLY not in kinds:
@@ -141,13 +139,10 @@ class Dispatcher:
             self.trampoline.aim(entry.cache, entry.cells, expected, by_position)
 
     def _new_trampoline(self) -> Trampoline:
-        with compiler_at_work():  # the import is late, as it brings in llvmlite
-            from recursive.core.backends.cpython.trampoline import Trampoline
-
-            marshaller, expose = self._marshaller, self._finish
-            finish = (lambda it: marshaller.outward(expose(it))) if marshaller else expose
-            diverting = marshaller.diverting if marshaller else [False]
-            return Trampoline(self.fn.__name__, self._refresh_and_call, PLAIN, finish, diverting)
+        marshaller, expose = self._marshaller, self._finish
+        finish = (lambda it: marshaller.outward(expose(it))) if marshaller else expose
+        diverting = marshaller.diverting if marshaller else [False]
+        return Trampoline(self.fn.__name__, self._refresh_and_call, PLAIN, finish, diverting)
 
     def _trampoline_parameters(self) -> Iterator[Expected]:
         for index, (name, parameter) in enumerate(self.signature.python.parameters.items()):

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from recursive.core.backends.cpython.entry_points import speed_up
 from recursive.core.backends.cpython.shortcuts import ENTRY, Shortcut
 from recursive.core.backends.llvm.abi import PyType
 from recursive.core.base.unsaved import Unsaved
@@ -21,8 +22,8 @@ from recursive.core.declarations import declared_overloads
 from recursive.core.objects.instances import CONTAINERS, PLAIN, instance_dict, is_module_class
 from recursive.core.objects.introspection import is_dunder, weakly_cached
 from recursive.core.objects.mro import ABSENT, class_member, definitions
-from recursive.core.ops.python import UNBOUND
-from recursive.core.support.locking import compiler_at_work
+from recursive.core.objects.unbound import UNBOUND
+from recursive.core.support.locking import COMPILER
 from recursive.markers import Attribute, MarkedArray
 from recursive.module import Module
 from recursive.slots import Handle
@@ -122,10 +123,8 @@ def _crosses_as_it_is(handle: Handle, value: Any) -> bool:
 
 def _speed_up(cls: type, field: PyType) -> None:
     if field not in (done := _native_fields(cls)):
-        with compiler_at_work():
-            from recursive.core.backends.cpython import handle_slots  # late: it brings in llvmlite
-
-            handle_slots.speed_up(cls, field)
+        with COMPILER:
+            speed_up(cls, field)
         done.add(field)
 
 

@@ -1,36 +1,64 @@
-"""Machine code links wherever the loader finds room for it."""
+"""Our own loader of object files, with LLVM's as the oracle."""
 
-import subprocess
+import ctypes
+import math
+import platform
 import sys
 
+import numpy as np
 import pytest
 
-PROGRAM = """
-import ctypes, mmap
-import numpy as np, recursive
+import recursive
+from recursive.core.backends.llvm import elf, jit, jitlink
 
-def wave(x):
-    return np.tanh(x @ x) * np.sin(x) + np.log1p(x).sum()
+TEXT = """
+@count = internal global i64 0
+@start = internal global i64 40
+@outside = external global i64
+@table = internal constant [2 x ptr] [ptr @cos, ptr @sin]
+declare double @cos(double)
+declare double @sin(double)
 
-def agrees(x):
-    return np.allclose(recursive.script(wave)(x), wave(x))
+define i64 @next() {
+  %count = load i64, ptr @count
+  %start = load volatile i64, ptr @start
+  %step = load i64, ptr @outside
+  %later = add i64 %count, %step
+  store i64 %later, ptr @count
+  %sum = add i64 %later, %start
+  ret i64 %sum
+}
 
-def address(mapping):
-    return ctypes.addressof(ctypes.c_char.from_buffer(mapping))
-
-assert agrees(np.ones((3, 3)))
-above = [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(6)]
-wall = mmap.mmap(-1, 6 << 30, flags=mmap.MAP_PRIVATE)
-while address(above[-1]) > address(wall):
-    above.append(mmap.mmap(-1, mmap.PAGESIZE))
-above.pop().close()
-for size, page in enumerate(above[:6:2], start=30):
-    page.close()  # room for one section on this side of the wall
-    assert agrees(np.ones((size, size)))
+define double @wave(i64 %which, double %x) {
+  %place = getelementptr ptr, ptr @table, i64 %which
+  %function = load ptr, ptr %place
+  %first = call double %function(double %x)
+  %second = call double @cos(double %first)
+  %scaled = fmul double %second, 2.5
+  ret double %scaled
+}
 """
+IS_OURS = sys.platform == "linux" and platform.machine() == "x86_64"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="relies on how Linux places mappings")
-def test_free_pages_on_both_sides_of_a_large_mapping(tmp_path):
-    (program := tmp_path / "program.py").write_text(PROGRAM)
-    subprocess.run([sys.executable, program], check=True)
+def object_file(text):
+    return jit.machine().emit_object(jit.optimise(text))
+
+
+@pytest.mark.parametrize("loader", [elf, jitlink] if IS_OURS else [jitlink])
+def test_calls_constants_and_variables_are_linked(loader):
+    step = ctypes.c_int64(2)
+    imports = {"outside": ctypes.addressof(step)}
+    addresses, _memory = loader.load(object_file(TEXT), ("next", "wave"), imports)
+    count = ctypes.CFUNCTYPE(ctypes.c_int64)(addresses[0])
+    wave = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int64, ctypes.c_double)(addresses[1])
+    assert [count(), count()] == [42, 44]
+    assert [wave(i, 0.5) for i in (0, 1)] == [2.5 * math.cos(f(0.5)) for f in (math.cos, math.sin)]
+
+
+def test_what_the_loader_does_not_know_is_left_to_llvm(monkeypatch):
+    with pytest.raises(elf.Unsupported):
+        elf.load(object_file(TEXT), ("next",), {})
+    monkeypatch.setattr(elf, "_MACHINE", b"??")
+    scale = recursive.script(lambda x: x[0] * 31.25, require_native=True)
+    assert scale(np.ones(2)) == 31.25

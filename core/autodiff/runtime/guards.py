@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from recursive.annotations.identity import Unique
 from recursive.annotations.join import is_subtype, members
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL, INT, Array, Instance, Type
-from recursive.annotations.values import Unique, type_of
+from recursive.annotations.values import type_of
 from recursive.core.autodiff.runtime import NDArray, inlined
 from recursive.core.ir import Span, Value
 from recursive.core.ops import objects, python

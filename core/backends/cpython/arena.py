@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+from recursive.core.backends.cpython import tables
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper, keep
 from recursive.core.passes.arena import ALIGNMENT
 
-_kept = [b""]
-"""It is free while this list holds the only reference to it."""
-
 
 @helper(Pointer)
 def claim(rt: Runtime, slot: Pointer, size: Reg) -> Pointer:
     """The aligned start of the block in `slot`, which is filled if need be. Null on an error."""
-    place = rt.object(_kept).pointer_at(abi.PyObject.ITEMS)
+    place = rt.object(tables.ARENA).pointer_at(abi.PyObject.ITEMS)
     with rt.when(slot.load_pointer().is_null):
         kept, needed = place.load_pointer(), size + ALIGNMENT
         is_free = kept.number_at(abi.PyObject.REFERENCES).eq(1)

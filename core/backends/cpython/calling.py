@@ -13,6 +13,8 @@ import ctypes
 import enum
 from typing import NamedTuple
 
+from recursive.core.backends.cpython import tables
+from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import I32, I64, Code, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper
 
@@ -62,7 +64,7 @@ def _end_of_stack(rt: Runtime) -> Pointer:
     """The lowest address of this thread's stack, or null. Asking is slow, so it is kept."""
     if not hasattr(ctypes.CDLL(None), "pthread_getattr_np"):
         return rt.null()
-    key, end = rt.index(_new_thread_key()).cast(I32), rt.stack(I64, 2)
+    key, end = rt.object(tables.STACK_KEY).number_at(abi.PyObject.BYTES, I32), rt.stack(I64, 2)
     end.store_pointer(kept := rt.call("pthread_getspecific", key))
     with rt.when(kept.is_null, likely=False):
         thread, attributes = rt.call("pthread_self"), rt.stack(I64, _ATTRIBUTE_WORDS)
@@ -71,9 +73,3 @@ def _end_of_stack(rt: Runtime) -> Pointer:
             rt.number("pthread_attr_destroy", attributes)
             rt.number("pthread_setspecific", key, end.load_pointer())
     return end.load_pointer()
-
-
-def _new_thread_key() -> int:
-    if ctypes.CDLL(None).pthread_key_create(ctypes.byref(key := ctypes.c_uint()), None):
-        raise OSError("no key is left for thread-specific data")
-    return key.value

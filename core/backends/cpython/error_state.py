@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 
-from recursive.core.backends.cpython import fields
+from recursive.core.backends.cpython import fields, tables
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import I32, I64, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import (
@@ -16,16 +16,8 @@ from recursive.core.backends.llvm.runtime import (
     tuple_item,
 )
 from recursive.core.backends.llvm.values import flag
-from recursive.core.support.float_errors import why_observed
 
-_last_review: list[object] = [False, object(), ()]
-"""Whether errors may pass, under this error state of NumPy's and these warning filters."""
 _VERDICT, _STATE, _FILTERS = range(3)
-
-
-def _review_errors() -> None:
-    state, filters = abi.ERROR_STATE.get(None), tuple(warnings.filters)
-    _last_review[:] = why_observed() is None, state, filters
 
 
 @helper(I32)
@@ -34,11 +26,11 @@ def errors_may_pass(rt: Runtime) -> Reg:
     room, unset = rt.stack(I64, 1), rt.object(None)
     status = rt.number("PyContextVar_Get", rt.object(abi.ERROR_STATE), unset, room)
     rt.give_if(status < 0, -1, likely=None)
-    state, review = room.load_pointer(), rt.object(_last_review)
+    state, review = room.load_pointer(), rt.object(tables.ERROR_REVIEW)
     rt.release(state)  # only its address is needed
     is_reviewed = state.eq(list_item(review, _STATE))
     with rt.when(~(is_reviewed & _are_filters(rt, list_item(review, _FILTERS))), likely=False):
-        answer = rt.vectorcall(rt.object(_review_errors), rt.null(), 0)
+        answer = rt.vectorcall(rt.object(tables.review_errors), rt.null(), 0)
         rt.give_if(answer.is_null, -1, likely=None)
         rt.release(answer)
     return list_item(review, _VERDICT).eq(rt.object(True)).cast(I32)

@@ -92,7 +92,7 @@ def _probe(rt: Runtime, mapping: Pointer, name: Pointer) -> Iterator[Pointer]:
 
 def site(rt: Runtime, name: str) -> tuple[Pointer, Pointer]:
     """The `name` and the `memory` for one place in the code."""
-    return rt.object(sys.intern(name)), rt.object(np.zeros(2, np.int64))
+    return rt.object(sys.intern(name)), rt.scratch(2)
 
 
 @helper(Pointer)

@@ -6,8 +6,7 @@ hands every case that it cannot settle to the function that was there.
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import MethodType
 
@@ -30,6 +29,7 @@ from recursive.core.backends.llvm.emit import (
     llvm_type,
     new_function,
 )
+from recursive.core.backends.llvm.linker import Linked
 from recursive.core.backends.llvm.runtime import (
     Builtin,
     Runtime,
@@ -41,16 +41,12 @@ from recursive.core.backends.llvm.values import flag
 from recursive.core.objects.directives import ScriptedObject
 from recursive.core.support.sealed import Seal
 
-Install = Callable[[int], object]
-"""Puts a function in the field at this address."""
-
 _MAX_ARGUMENTS = 16
 
 
-def speed_up(cls: type, field: PyType) -> None:
-    """For a class of handles."""
-    emit = {PyType.GET_ATTRIBUTE: _read, PyType.SET_ATTRIBUTE: _write, PyType.CALL: _call}[field]
-    emit()(id(cls) + field)
+def installer(field: PyType) -> Linked:
+    """A builtin that puts our function in the field at the address that it is given."""
+    return {PyType.GET_ATTRIBUTE: _read, PyType.SET_ATTRIBUTE: _write, PyType.CALL: _call}[field]()
 
 
 class _Slot(Runtime):
@@ -64,7 +60,7 @@ class _Slot(Runtime):
         self._table, self._former = (_variable(module, name) for name in ("table", "former"))
         self.table = self.address_of(self._table).load_pointer()
 
-    def finish(self) -> Install:
+    def finish(self) -> Linked:
         """Leave what remains to the former function, which is the same in every field."""
         former = self.address_of(self._former).load_pointer()
         self.builder.ret(self.call_at(former, self.function.ftype.return_type, *self.params))
@@ -77,7 +73,7 @@ class _Slot(Runtime):
         with rt.when(field.load_pointer().eq(rt.address_of(self._former).load_pointer())):
             field.store_pointer(rt.address_of(ours))
         rt.give(rt.retain(rt.object(None)))
-        return rt.load().builtin("install")
+        return rt.load()
 
 
 def _variable(module: ir.Module, name: str) -> ir.GlobalVariable:
@@ -86,8 +82,7 @@ def _variable(module: ir.Module, name: str) -> ir.GlobalVariable:
     return variable
 
 
-@functools.cache
-def _read() -> Install:
+def _read() -> Linked:
     handle, name = (rt := _Slot(POINTER, 2)).params
     target = _of_handle(handle, "__target__")
     with _valid(rt, _shortcut_for(rt, _of_handle(handle, "__reads__"), name)) as shortcut:
@@ -107,8 +102,7 @@ def _read() -> Install:
     return rt.finish()
 
 
-@functools.cache
-def _write() -> Install:
+def _write() -> Linked:
     handle, name, value = (rt := _Slot(llvm_type(I32), 3)).params
     target = _of_handle(handle, "__target__")
     with (
@@ -125,8 +119,7 @@ def _write() -> Install:
     return rt.finish()
 
 
-@functools.cache
-def _call() -> Install:
+def _call() -> Linked:
     handle, arguments, keywords = (rt := _Slot(POINTER, 3)).params
     target, count = _of_handle(handle, "__target__"), length_of(arguments)
     room, reads = rt.stack(I64, _MAX_ARGUMENTS), _of_handle(handle, "__reads__")

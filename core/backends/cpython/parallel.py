@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from recursive.annotations.types import INT, Array, Dynamic, Instance, Scalar
 from recursive.core.analysis.liveness import free_values
 from recursive.core.analysis.queries import is_scalar_arithmetic
@@ -49,7 +47,7 @@ def lower(frame: PlanFrame, loop: Node, tables: Mapping[Node, MemoTable]) -> Non
     Only the data knows what an iteration costs, so the first one of the last run stands for all.
     """
     task, count = BlockContext(frame.code), frame.index(loop.inputs[1])
-    last_work = frame.constant(np.zeros(1, np.int64)).pointer_at(abi.NdArray.DATA, I64)
+    last_work = frame.rt.scratch(1).pointer_at(abi.NdArray.DATA, I64)
     for value in _captured(loop):
         operand = frame.operand(value)
         task.define(value, operand if isinstance(operand, Reg) else unowned(operand))

@@ -44,8 +44,8 @@ def _sort(frame: PlanFrame, node: Node) -> None:
     for start in positions:
         with code.range(0, length) as i:
             (start + i).store(code.index(i))
-    address = c_routines.sorter(dtype, bool(positions), is_stable)
-    name = rt.link(f"{node.op.name}.{dtype}.{is_stable}", address)
+    name = f"{node.op.name}.{dtype}.{is_stable}"
+    rt.link(name, c_routines.sorter, dtype, bool(positions), is_stable)
     status = rt.number(name, vector.data, *positions, code.index(length), code.null())
     frame.fail_for_memory_if(status < 0)
     frame.charge(length * _SORT_WORK)
@@ -93,12 +93,12 @@ def _draw_integers(frame: PlanFrame, node: Node) -> None:
     name, count = "random_bounded_uint64_fill", code.index(element_count(array.shape))
     lowest, span = map(frame.reg, node.inputs[2:])
     arguments = lowest, span, count, code.constant(is_legacy, I32), array.data
-    rt.run(rt.link(name, c_routines.distribution(name)), generator + layout.bitgen, *arguments)
+    rt.run(rt.link(name, c_routines.distribution, name), generator + layout.bitgen, *arguments)
     frame.charge(count * _DRAW_WORK)
 
 
 def _distribution(rt: Runtime, name: str, dtype: DType, *arguments: Reg | Pointer) -> Reg:
-    return rt.number(rt.link(name, c_routines.distribution(name)), *arguments, dtype=dtype)
+    return rt.number(rt.link(name, c_routines.distribution, name), *arguments, dtype=dtype)
 
 
 def _next_double(bitgen: Pointer) -> Reg:
@@ -147,7 +147,7 @@ def _fortran(rt: Runtime, name: str, options: str, *arguments: Index | Pointer) 
     letters = [rt.object(letter.encode()) + abi.PyObject.BYTES for letter in options]
     references = [a if isinstance(a, Pointer) else rt.integers([a]) for a in arguments]
     lengths = [rt.index(1)] * len(options)
-    rt.run(rt.link(name, c_routines.lapack(name)), *letters, *references, status, *lengths)
+    rt.run(rt.link(name, c_routines.lapack, name), *letters, *references, status, *lengths)
     return status.load().eq(0)
 
 

@@ -1,4 +1,4 @@
-"""The usual call from Python, bound and checked without running any Python.
+"""The code of a `Trampoline`: the usual call from Python, bound and checked in machine code.
 
 A trampoline takes the calls whose arguments all have classes that need no closer look. It hands
 every other call, as it came, to a function that can deal with anything, and to another if the code
@@ -7,15 +7,11 @@ or the defaults of its function have been replaced. All trampolines run the same
 
 from __future__ import annotations
 
-import enum
-import functools
-from collections.abc import Callable, Sequence, Set
-from typing import Any
-
 import numpy as np
 from llvmlite import ir
 
 from recursive.core.backends.cpython import assumptions
+from recursive.core.backends.cpython.entry_points import MAX_PARAMETERS, Number, State
 from recursive.core.backends.cpython.packed_weights import base_of
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import (
@@ -28,105 +24,43 @@ from recursive.core.backends.llvm.emit import (
     llvm_type,
     new_function,
 )
+from recursive.core.backends.llvm.linker import Linked
 from recursive.core.backends.llvm.runtime import (
     Builtin,
-    Linked,
     class_of,
     length_of,
     list_item,
     take_error,
     tuple_item,
 )
-from recursive.core.base.assumptions import Assumptions
-from recursive.core.base.function import CallSlot
 from recursive.core.base.tracebacks import tidy
 from recursive.core.support.sealed import Seal
 
-MAX_PARAMETERS = 32
-
-Expected = tuple[str | None, object, Set[type] | None, bool]
-"""Of a parameter: its interned keyword if it has one, its default, the classes that pass unless all
-do, and whether tuples of plain items pass too. No class may ever leave the set.
-"""
 _KEYWORD, _DEFAULT, _PASSING, _TAKES_TUPLES = range(4)
+"""The items of an `Expected`."""
 
 
-class _State(enum.IntEnum):
-    """The items of a trampoline's list."""
-
-    TARGET, OTHERWISE, ASSUMPTIONS, PARAMETERS, OUTDATED, FINISH, PLAIN, NUMBERS = range(8)
-    DIVERTING = 8
-
-
-class _Number(enum.IntEnum):
-    FIRST_POSITIONAL, POSITIONAL_END, PASSED_CLASSES = range(3)
-    """The last is followed by the class that each parameter has last let pass, and the result."""
-
-
-class Trampoline:
-    """A native entry point. `finish` gets each result but `plain` ones and tuples of those.
-
-    It hands on every call while the one item of `diverting` is true.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        outdated: Callable[..., Any],
-        plain: Set[type],
-        finish: Callable[[Any], Any],
-        diverting: list[bool],
-    ) -> None:
-        self._numbers = np.zeros(_Number.PASSED_CLASSES + MAX_PARAMETERS + 1, np.int64)
-        self._state: list[object] = [None, None, None, ()]
-        self._state += outdated, finish, plain, self._numbers, diverting
-        self.builtin = _code()[0].builtin(name, self._state)
-
-    def serve(self, partial: functools.partial[Any]) -> None:
-        """Give a quicker way in to a `partial` of `builtin`, which may hold only a receiver."""
-        abi.set_word(id(partial) + abi.Partial.VECTORCALL, _code()[1].address)
-
-    def open(self, otherwise: Callable[..., Any], definition: Assumptions) -> None:
-        """Start again, with no target. Call it before the first call."""
-        self._state[: _State.OUTDATED] = None, otherwise, assumptions.table_of(definition), ()
-        self._numbers.fill(0)
-
-    def aim(
-        self,
-        target: CallSlot,
-        leading: Sequence[object],
-        parameters: Sequence[Expected],
-        by_position: int,
-    ) -> None:
-        """The target will get `leading`, then each parameter."""
-        if len(leading) + len(parameters) <= MAX_PARAMETERS:
-            fixed = [(None, value, None, True) for value in leading]
-            self._state[_State.PARAMETERS] = (*fixed, *parameters)
-            self._numbers[: _Number.PASSED_CLASSES] = len(fixed), len(fixed) + by_position
-            self._state[_State.TARGET] = target
-
-
-@functools.cache
-def _code() -> list[Linked]:
+def emit() -> list[Linked]:
+    """The way in for a builtin, and that for a `partial` of one."""
     return _Emitter().emit()
 
 
 class _Emitter(Builtin):
     def __init__(self) -> None:
-        super().__init__("trampoline", _State)  # which stands for each trampoline's own list
-        self._numbers = self._state(_State.NUMBERS).pointer_at(abi.NdArray.DATA, I64)
+        super().__init__("trampoline", State)  # which stands for each trampoline's own list
+        self._numbers = self._state(State.NUMBERS).pointer_at(abi.NdArray.DATA, I64)
         self._bound = self.stack(I64, MAX_PARAMETERS)
         self._refusal = self.function.append_basic_block()
 
     def emit(self) -> list[Linked]:
-        holds = assumptions.hold(self, self._state(_State.ASSUMPTIONS))
+        holds = assumptions.hold(self, self._state(State.ASSUMPTIONS))
         self.give_if(holds < 0, self.null())
         with self.when(holds.eq(0), likely=False):
-            self.give(self.pass_on_retained(self._state(_State.OUTDATED)))
-        self._parameters = self._state(_State.PARAMETERS)
+            self.give(self.pass_on_retained(self._state(State.OUTDATED)))
+        self._parameters = self._state(State.PARAMETERS)
         total = length_of(self._parameters)
-        self._refuse_if(self._state(_State.TARGET).eq(self.object(None)))
-        self._refuse_if(list_item(self._state(_State.DIVERTING), 0).eq(self.object(True)))
+        self._refuse_if(self._state(State.TARGET).eq(self.object(None)))
+        self._refuse_if(list_item(self._state(State.DIVERTING), 0).eq(self.object(True)))
         bound = self._bind(total)
         with self.range(0, total) as i:
             passing = self._field(i, _PASSING)
@@ -135,7 +69,7 @@ class _Emitter(Builtin):
                 with self.when(~self._passes(value, passing, i), likely=False):
                     self._refuse_if(~self._field(i, _TAKES_TUPLES).eq(self.object(True)))
                     self._refuse_if(~self._is_plain_tuple(value))
-        target = self._state(_State.TARGET).pointer_at(object.__basicsize__)
+        target = self._state(State.TARGET).pointer_at(object.__basicsize__)
         result = self.fastcall(self.retain(target), bound, total)  # it may be replaced
         self.release(target)
         with self.when(result.is_null, likely=False):
@@ -144,7 +78,7 @@ class _Emitter(Builtin):
         self._return(result)
 
         self.builder.position_at_end(self._refusal)
-        self.give(self.pass_on_retained(self._state(_State.OTHERWISE)))
+        self.give(self.pass_on_retained(self._state(State.OTHERWISE)))
         return self.module.load(self.function, self._from_partial())
 
     def _from_partial(self) -> ir.Function:
@@ -177,9 +111,9 @@ class _Emitter(Builtin):
 
     def _bind(self, total: Reg) -> Pointer:
         """The value of each parameter."""
-        first = (self._numbers + _Number.FIRST_POSITIONAL).load()
+        first = (self._numbers + Number.FIRST_POSITIONAL).load()
         end = first + self.count
-        self._refuse_if(end > (self._numbers + _Number.POSITIONAL_END).load())
+        self._refuse_if(end > (self._numbers + Number.POSITIONAL_END).load())
         is_complete = self.count.eq(total) & self.keywords.is_null
         with self.when(~is_complete):
             self._fill(first, end, total)
@@ -202,7 +136,7 @@ class _Emitter(Builtin):
     def _return(self, result: Pointer) -> None:
         self.give_if(self._is_plain_tuple(result), result, likely=None)
         self.give_if(self._is_plain(result), result, likely=None)
-        finished = self.call("PyObject_CallOneArg", self._state(_State.FINISH), result)
+        finished = self.call("PyObject_CallOneArg", self._state(State.FINISH), result)
         self.release(result)
         self.give(finished)
 
@@ -214,7 +148,7 @@ class _Emitter(Builtin):
 
     def _is_plain(self, value: Pointer) -> Reg:
         """A view of a sealed array is not, since Python may have that only on loan."""
-        is_plain = Local(self._passes(value, self._state(_State.PLAIN), MAX_PARAMETERS))
+        is_plain = Local(self._passes(value, self._state(State.PLAIN), MAX_PARAMETERS))
         with (
             self.when(self.has_class(value, np.ndarray)),
             self.when(~value.pointer_at(abi.NdArray.BASE).is_null),
@@ -225,7 +159,7 @@ class _Emitter(Builtin):
     def _passes(self, value: Pointer, classes: Pointer, place: Index) -> Reg:
         """No object array does, nor a class with a metaclass, whose hash could run anything."""
         cls = class_of(value)
-        last = self._numbers + _Number.PASSED_CLASSES + place
+        last = self._numbers + Number.PASSED_CLASSES + place
         with (
             self.when(~cls.eq(last.load_pointer()), likely=False),
             self.when(self.has_class(cls, type)),
@@ -251,8 +185,8 @@ class _Emitter(Builtin):
         with self.when(condition, likely=False):
             self.builder.branch(self._refusal)
 
-    def _state(self, item: _State) -> Pointer:
-        return list_item(self.object(_State), item)
+    def _state(self, item: State) -> Pointer:
+        return list_item(self.object(State), item)
 
     def _field(self, position: Index, field: int) -> Pointer:
         return tuple_item(tuple_item(self._parameters, position), field)

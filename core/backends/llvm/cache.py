@@ -1,6 +1,6 @@
-"""Machine code on disk, so that a later process need not generate it again.
+"""Machine code and whole plans on disk, so that a later process need not make them again.
 
-An entry is a checksum and an object file, named by a digest of all that went into it. It appears by
+An entry is a checksum and its contents, named by a digest of all that went into it. It appears by
 a rename, so processes need no lock. Whatever goes wrong here costs only a recompile.
 """
 
@@ -10,11 +10,11 @@ import contextlib
 import hashlib
 import os
 import stat
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from recursive.core.support.metrics import count
+from recursive.core.support.switches import is_on
 
 MAX_BYTES = 256 << 20
 _SUFFIX = ".code"
@@ -25,15 +25,33 @@ _writes = 0
 
 def cached(key: str, generate: Callable[[], bytes]) -> bytes:
     """The code for `key`, which must hold everything that `generate` depends on."""
-    if not (folder := _folder()):
+    if not _folder():
         return generate()
-    path = folder / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
-    if (code := _read(path)) is None:
+    if (code := read(key)) is None:
         count("machine code", "generated")
-        _write(path, code := generate())
+        write(key, code := generate())
     else:
         count("machine code", "found on disk")
     return code
+
+
+def may_skip_compiler() -> bool:
+    """Whether to use whole plans. Whoever asks to see or to check its graphs wants it to run."""
+    return not (is_on("DUMP") or is_on("VERIFY")) and _folder() is not None
+
+
+def read(key: str) -> bytes | None:
+    return _read(path) if (path := _path(key)) else None
+
+
+def write(key: str, entry: bytes) -> None:
+    if path := _path(key):
+        _write(path, entry)
+
+
+def _path(key: str) -> Path | None:
+    folder = _folder()
+    return folder and folder / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
 
 
 def _folder() -> Path | None:
@@ -69,8 +87,8 @@ def _read(path: Path) -> bytes | None:
 def _write(path: Path, code: bytes) -> None:
     global _writes
     with contextlib.suppress(OSError):
-        descriptor, draft = tempfile.mkstemp(_SUFFIX, dir=path.parent)  # trimmed, if left behind
-        with open(descriptor, "wb") as file:
+        draft = path.with_stem(os.urandom(16).hex())  # trimmed, if left behind
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(_checksum(path, code) + code)
         os.replace(draft, path)
         if _writes % _WRITES_BETWEEN_TRIMS == 0:

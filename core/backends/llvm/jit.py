@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
-from weakref import WeakValueDictionary
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -16,7 +15,7 @@ from llvmlite import ir
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.backends.llvm import cache, optimiser
-from recursive.core.backends.llvm.linker import Loaded, link
+from recursive.core.backends.llvm.linker import Import, Loaded, link
 from recursive.core.support.locking import COMPILER
 
 _REVISION = 2
@@ -25,7 +24,6 @@ _MAX_RECENT = 256
 
 _recent: dict[bytes, bytes] = {}
 """Object files by the digest of their module, the least recently used first."""
-_loaded: WeakValueDictionary[Hashable, Loaded] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ def writing_for(cpu: Processor) -> Iterator[None]:
 
 
 @functools.cache
-def _machine() -> Any:
+def machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
@@ -78,7 +76,7 @@ def _machine() -> Any:
 
 
 def optimise(text: str) -> Any:
-    return optimiser.optimise(text, _machine())
+    return optimiser.optimise(text, machine())
 
 
 @functools.cache
@@ -94,7 +92,7 @@ def _toolchain() -> str:
 
 def _object_code(text: str, digest: bytes) -> bytes:
     code = _recent.pop(digest, None) or cache.cached(
-        _toolchain() + text, lambda: _machine().emit_object(optimise(text))
+        _toolchain() + text, lambda: machine().emit_object(optimise(text))
     )
     _recent[digest] = code
     if len(_recent) > _MAX_RECENT:
@@ -102,13 +100,11 @@ def _object_code(text: str, digest: bytes) -> bytes:
     return code
 
 
-def load(module: ir.Module, *exports: str, symbols: Mapping[str, int] | None = None) -> Loaded:
-    """Compile `module`, or find it compiled, and empty it. `symbols` adds to the process's."""
-    text, symbols = str(module), symbols or {}
+def load(module: ir.Module, *exports: str, imports: Iterable[Import] = ()) -> Loaded:
+    """Compile `module`, or find it compiled, and empty it."""
+    text = str(module)
     for block in (block for function in module.functions for block in function.blocks):
         block.instructions.clear()  # megabytes, in cycles that the collector would find late
     digest = hashlib.sha256(text.encode()).digest()
     with COMPILER:
-        if (loaded := _loaded.get(key := (digest, exports, *symbols.items()))) is None:
-            loaded = _loaded[key] = link(_object_code(text, digest), exports, symbols, _machine())
-        return loaded
+        return link(_object_code(text, digest), exports, tuple(imports))

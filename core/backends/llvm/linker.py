@@ -1,78 +1,92 @@
-"""Link object files into the process, and unload them when nothing can call them any more."""
+"""Object files in the process's memory, with all that another process needs to load them again."""
 
 from __future__ import annotations
 
-import functools
-import itertools
-import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
-import llvmlite.binding as llvm
 import numpy as np
 
-from recursive.annotations.lazy_dataclasses import dataclass
+from recursive.core.backends.llvm import abi, elf
+from recursive.core.library import c_routines
 from recursive.core.support.locking import COMPILER
 
-_LIBRARIES_PER_LINKER = 32
-"""A linker keeps 9 kB of each library that it has unloaded, until it goes itself."""
-
-_library_numbers = itertools.count()
-_unused: list[tuple[Any, Any]] = []
-"""Libraries that wait to be unloaded, each with its linker."""
+_loaded: WeakValueDictionary[Hashable, Loaded] = WeakValueDictionary()
 
 
-@dataclass(frozen=True, eq=False)
+class Import(NamedTuple):
+    """A symbol that the process does not export. `find(*arguments)` is its address, in any."""
+
+    name: str
+    find: Callable[..., int | None]
+    arguments: tuple[object, ...] = ()
+
+
 class Loaded:
     """Machine code, which stays in memory while this object lives."""
 
-    addresses: tuple[int, ...]
-    """Of the functions that it exports."""
-    _anchor: object
+    def __init__(self, recipe: tuple[Any, ...], addresses: tuple[int, ...], memory: object) -> None:
+        self._recipe, self._memory = recipe, memory
+        self.addresses = addresses
+        """Of the functions that it exports."""
 
     @property
     def address(self) -> int:
         (address,) = self.addresses
         return address
 
-
-@functools.lru_cache(maxsize=1)
-def _linker(machine: Any, generation: int) -> Any:
-    # JITLink puts a module's sections in one mapping. The older linker maps each by itself, and
-    # aborts if a large array between them puts them out of reach of a 32-bit offset.
-    return llvm.create_lljit_compiler(machine, use_jit_link=True, suppress_errors=True)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return link, self._recipe
 
 
-def link(code: bytes, exports: Sequence[str], symbols: Mapping[str, int], machine: Any) -> Loaded:
-    """The caller holds the compiler's lock."""
-    _unload_unused()
-    builder = llvm.JITLibraryBuilder().add_object_img(code)
-    for name, address in symbols.items():
-        builder.import_symbol(name, address)
-    builder.add_current_process()
-    for name in exports:
-        builder.export_symbol(name)
-    number = next(_library_numbers)
-    linker = _linker(machine, number // _LIBRARIES_PER_LINKER)
-    library = builder.link(linker, f"recursive{number}")
-    # The collector finalises all of a dead cycle first, when a `__del__` there may yet call the
-    # code. It does not track arrays, so this one goes only with the last reference to it.
-    anchor = np.empty(0)
-    weakref.finalize(anchor, _retire, library, linker).atexit = False
-    return Loaded(tuple(library[name] for name in exports), anchor)
+def link(code: bytes, exports: tuple[str, ...], imports: tuple[Import, ...]) -> Loaded:
+    symbols = dict(c_routines.numpy_symbols())
+    with COMPILER:
+        for name, find, arguments in imports:
+            if not (address := find(*arguments)):
+                raise LookupError(f"`{name}` was not found")
+            symbols[name] = address
+        if (loaded := _loaded.get(key := (code, exports, *symbols.items()))) is None:
+            placed: tuple[tuple[int, ...], object]
+            try:
+                placed = elf.load(code, exports, symbols)
+            except elf.Unsupported:
+                from recursive.core.backends.llvm import jitlink  # late: it brings in LLVM
+
+                placed = jitlink.load(code, exports, symbols)
+            loaded = _loaded[key] = Loaded((code, exports, imports), *placed)
+        return loaded
 
 
-def _retire(library: Any, linker: Any) -> None:
-    """This may run in any thread at any time, so it must not wait for the lock."""
-    _unused.append((library, linker))
-    if COMPILER.acquire(blocking=False):
-        try:
-            _unload_unused()
-        finally:
-            COMPILER.release()
+class Linked(NamedTuple):
+    """A function that is ready to call. Its table ends with its code, and so keeps that."""
+
+    table: tuple[Any, ...]
+    export: int
+
+    @property
+    def address(self) -> int:
+        return _address_of(self.table[-1], self.export)
+
+    def as_import(self, name: str) -> Import:
+        return Import(name, _address_of, (self.table[-1], self.export))
+
+    def builtin(self, name: str, *own: object, takes_keywords: bool = True) -> Callable[..., Any]:
+        """A new function object for a `Builtin`, whose table starts with `own`."""
+        return abi.new_builtin(name, self.address, own + self.table[len(own) :], takes_keywords)
 
 
-def _unload_unused() -> None:
-    while _unused:
-        library, _outlives_it = _unused.pop()
-        library.close()
+def _address_of(code: Loaded, export: int) -> int:
+    return code.addresses[export]
+
+
+class Scratch(np.ndarray[Any, Any]):
+    """Words in a table that code keeps from call to call. They are zero in each new process."""
+
+    def __new__(cls, count: int) -> Scratch:
+        (words := super().__new__(cls, (count,), np.int64)).fill(0)
+        return words
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scratch, (len(self),)

@@ -13,18 +13,17 @@ work alone. So does any caller that finds the pool in use. Idle workers yield br
 
 from __future__ import annotations
 
-import ctypes
 import enum
 import functools
-import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from llvmlite import ir
 
-from recursive.core.backends.llvm import emit, jit
+from recursive.core.backends.llvm import emit, jit, pool_state
 from recursive.core.backends.llvm.emit import I32, I64, POINTER, VOID, Code, Local, Pointer, Reg
+from recursive.core.backends.llvm.linker import Import, Loaded
 from recursive.core.support import threads
 
 RUN = "recursive.run"
@@ -227,17 +226,15 @@ def _emit_run(module: ir.Module) -> None:
 
 
 @functools.cache
-def address_of_run() -> int:
-    threads.get_num_threads()
-    module, state = ir.Module(), ctypes.create_string_buffer(_STATE_BYTES + 64)
-    _emit_run(module)
-    start = -(-ctypes.addressof(state) // 64) * 64
-    symbols = {_STATE: start, _LIMIT: ctypes.addressof(threads.limit)}
-    loaded = jit.load(module, RUN, symbols=symbols)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((state, loaded)))  # workers outlive the interpreter
-    # The child has none of the workers, and starts its own.
-    os.register_at_fork(after_in_child=functools.partial(ctypes.memset, start, 0, _STATE_BYTES))
-    return loaded.address
+def machine_code() -> Loaded:
+    """Give it to `pool_state.start`."""
+    _emit_run(module := ir.Module())
+    state = Import(_STATE, pool_state.address_of_state, (_STATE_BYTES,))
+    return jit.load(module, RUN, imports=(state, Import(_LIMIT, pool_state.address_of_limit)))
+
+
+def address_of_run() -> Callable[[], int]:
+    return functools.partial(pool_state.start, machine_code())
 
 
 def new_task(code: Code) -> ir.Function:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from types import BuiltinFunctionType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 
@@ -27,7 +27,8 @@ from recursive.core.backends.llvm.emit import (
     Pointer,
     Reg,
 )
-from recursive.core.library import c_routines
+from recursive.core.backends.llvm.linker import Import, Scratch
+from recursive.core.backends.llvm.linker import Linked as Linked
 
 Build = TypeVar("Build", bound=Callable[..., Any])
 
@@ -42,8 +43,10 @@ class LlvmModule(ir.Module):  # type: ignore[misc]
         self.objects: list[object] = []
         self._positions: dict[int, int] = {}
         self.helpers: dict[Hashable, ir.Function] = {}
-        self.imports: dict[str, int] = {}
-        """The addresses of the helpers that other modules hold, and of NumPy's routines."""
+        self.imports: dict[str, Import] = {}
+        """The helpers that other modules hold, and NumPy's routines."""
+        self.own_count = 0
+        """The first so many objects only hold places."""
         self._new_helpers: _HelperLibrary | None = None
 
     def position_of(self, value: object) -> int:
@@ -62,12 +65,12 @@ class LlvmModule(ir.Module):  # type: ignore[misc]
             self._new_helpers.share()
         for key, function in self.helpers.items():
             if function.is_declaration:
-                self.imports[function.name], table = _shared_helpers[key]
-                self.objects[self.position_of(function)] = table
+                self.imports[function.name] = _shared_helpers[key].as_import(function.name)
+                self.objects[self.position_of(function)] = _shared_helpers[key].table
         names = (function.name for function in exports)
-        loaded = jit.load(self, *names, symbols={**c_routines.numpy_symbols(), **self.imports})
-        table = (*self.objects, loaded)
-        return [Linked(address, table) for address in loaded.addresses]
+        loaded = jit.load(self, *names, imports=self.imports.values())
+        table = (*[None] * self.own_count, *self.objects[self.own_count :], loaded)
+        return [Linked(table, export) for export in range(len(exports))]
 
 
 class _HelperLibrary(LlvmModule):
@@ -79,17 +82,6 @@ class _HelperLibrary(LlvmModule):
     def share(self) -> None:
         shared = {key: it for key, it in self.helpers.items() if it.blocks and not it.linkage}
         _shared_helpers.update(zip(shared, self.load(*shared.values()), strict=True))
-
-
-class Linked(NamedTuple):
-    """A function that is ready to call. Its table keeps its code in memory."""
-
-    address: int
-    table: tuple[object, ...]
-
-    def builtin(self, name: str, *own: object, takes_keywords: bool = True) -> Callable[..., Any]:
-        """A new function object for a `Builtin`, whose table starts with `own`."""
-        return abi.new_builtin(name, self.address, own + self.table[len(own) :], takes_keywords)
 
 
 _shared_helpers: dict[Hashable, Linked] = {}
@@ -110,10 +102,13 @@ class Runtime(Code):
         loaded.ir.set_metadata("invariant.load", self.module.add_metadata([]))
         return loaded
 
-    def link(self, name: str, address: int | None) -> str:
-        """Give a name to a C function that the process does not export."""
-        assert address, f"`{name}` was not found"
-        self.module.imports[name] = address
+    def scratch(self, count: int) -> Pointer:
+        """An array of so many words, which start as zero and last from call to call."""
+        return self.object(Scratch(count))
+
+    def link(self, name: str, find: Callable[..., int | None], *arguments: Hashable) -> str:
+        """Give a name to the C function at `find(*arguments)`."""
+        self.module.imports[name] = Import(name, find, arguments)
         return name
 
     def retain(self, reference: Pointer) -> Pointer:
@@ -194,6 +189,7 @@ class Builtin(Runtime):
         super().__init__(emit.new_function(LlvmModule(), name, POINTER, types, is_internal=False))
         for value in own:
             self.module.position_of(value)
+        self.module.own_count = len(own)
         _, arguments, count, *keywords = self.function.args
         self.arguments, self.count = Pointer(self, arguments, I64), Reg(self, count, I64)
         self.keywords = Pointer(self, *keywords) if keywords else self.null()

@@ -1,0 +1,1 @@
+"""What lets one process use what another has compiled: names for objects, and proof of sameness."""

@@ -1,0 +1,147 @@
+"""Pickles in which only values are copied, and every other object is named, or else refused.
+
+A copy of a list or an instance would be a wrong answer, if it was the user's or the whole
+process's. So nothing is copied unless its class says that it may be.
+"""
+
+from __future__ import annotations
+
+import enum
+import io
+import operator
+import pickle
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import FunctionType, NoneType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recursive.core.objects.libraries import CACHE_WRAPPER, is_library
+from recursive.core.persistence.fingerprints import Fingerprint, Unnameable
+from recursive.core.support import metrics
+
+_VALUES = frozenset({NoneType, bool, int, float, complex, bytes, tuple, slice, range})
+_OWN_PACKAGES = ("recursive.core.", "recursive.annotations.")
+
+
+class Pickler(pickle.Pickler):
+    """`shared` are the objects that each process has one of, by name."""
+
+    def __init__(self, fingerprint: Fingerprint, shared: Mapping[str, object]) -> None:
+        super().__init__(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+        self._file, self.fingerprint = file, fingerprint
+        self._shared = {id(value): name.encode() for name, value in shared.items()}
+
+    def dumps(self, value: object) -> bytes:
+        self.dump(value)
+        return self._file.getvalue()
+
+    def persistent_id(self, value: Any) -> object:
+        """A string stands for itself, interned, because native code compares names by address."""
+        if (kind := type(value)) is str:
+            return value
+        if id(value) in self._shared:
+            return self._shared[id(value)]
+        if kind in _VALUES or issubclass(kind, np.dtype | np.generic) or kind is _Owned:
+            return None
+        if id(value) not in self.fingerprint.numbers and (
+            kind is operator.itemgetter or _is_own(value)
+        ):
+            return None
+        return self.fingerprint.require(value)
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if issubclass(kind, np.dtype) and value.metadata is None:
+            if value is np.dtype(value.type) or value == np.dtype(value.str):
+                return np.dtype, (value.type if value is np.dtype(value.type) else value.str,)
+        elif issubclass(kind, np.number | np.bool) and type(value.item()) in _VALUES:
+            if kind is not np.timedelta64:
+                return kind, (value.item(),)
+        elif kind is _Owned:
+            return value.cls, (value.items,)
+        elif kind in (*_VALUES, operator.itemgetter, FunctionType) or issubclass(kind, type):
+            return NotImplemented
+        elif issubclass(kind, enum.Enum):
+            return getattr, (kind, value.name)
+        elif kind is CACHE_WRAPPER or "__reduce__" in vars(kind):
+            return value.__reduce__()
+        elif issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            return kind, tuple(value)
+        elif hasattr(kind, "__dataclass_fields__") and "__setattr__" in vars(kind):  # it is frozen
+            fields = (it for it in kind.__dataclass_fields__ if it not in _class_variables(kind))
+            return _restore, (kind, *((name, getattr(value, name)) for name in fields))
+        raise Unnameable(kind)
+
+
+def by_attributes(value: object) -> tuple[Any, ...]:
+    """How to pickle an object of ours which is the only holder of its lists, sets and dicts."""
+    return _restore, (type(value), *((name, _owned(it)) for name, it in vars(value).items()))
+
+
+class _Owned(NamedTuple):
+    cls: type
+    items: tuple[object, ...]
+
+
+def _owned(value: Any) -> object:
+    if type(value) is dict:
+        return _Owned(dict, tuple(value.items()))
+    return _Owned(type(value), tuple(value)) if type(value) in (list, set) else value
+
+
+def _restore(cls: type, *attributes: tuple[str, object]) -> object:
+    made = object.__new__(cls)
+    for name, value in attributes:
+        object.__setattr__(made, name, value)
+    return made
+
+
+def _class_variables(cls: type) -> list[str]:
+    hints = vars(cls).get("__annotations__", {})
+    return [name for name, hint in hints.items() if str(hint).startswith("ClassVar")]
+
+
+def _is_own(value: Any) -> bool:
+    is_code = type(value) in (FunctionType, CACHE_WRAPPER) or issubclass(type(value), type)
+    subject = value if is_code else type(value)
+    return str(subject.__module__).startswith(_OWN_PACKAGES) and is_library(subject)
+
+
+class Unpickler(pickle.Unpickler):
+    def __init__(
+        self, pickled: bytes, objects: Sequence[Any] | Mapping[int, Any], shared: Mapping[str, Any]
+    ) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self.objects, self._shared = objects, shared
+
+    def persistent_load(self, name: Any) -> object:
+        if type(name) is str:
+            return sys.intern(name)
+        return self._shared[name.decode()] if type(name) is bytes else self.objects[name]
+
+
+def dumps(value: object, pickler: Pickler) -> bytes:
+    """With the steps that number all that it names, and the digest that those must lead to."""
+    pickled = pickler.dumps(value)
+    return pickle.dumps((pickler.fingerprint.steps, pickler.fingerprint.digest, pickled))
+
+
+def loads(entry: bytes, fingerprint: Fingerprint, shared: Mapping[str, object]) -> Any:
+    steps, digest, pickled = pickle.loads(entry)
+    for step in steps:
+        fingerprint.take(step)
+    if fingerprint.digest != digest:
+        raise Unnameable("something that it names has changed")
+    return Unpickler(pickled, fingerprint.objects, shared).load()
+
+
+@contextmanager
+def unless_impossible() -> Iterator[None]:
+    """Whatever goes wrong in storing or restoring costs only a recompile."""
+    try:
+        yield
+    except Exception as error:
+        metrics.count("disk cache", f"passed over for {error!r}")

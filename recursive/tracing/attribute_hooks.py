@@ -118,9 +118,11 @@ class AttributeHooks:
             slots = slot_descriptors(type(holder.target))
             names = [it.name for it in holder.first if type(it) is Name and it.name not in slots]
             self._recording.guards.attributes(holder.node, names)
-        for key in keys or ():
-            if type(key) is str and Name(key) not in holder.first:
+        for key in (key for key in keys or () if type(key) is str):
+            if Name(key) not in holder.first:
                 self._guard_method(holder, key)
+            elif key in instance_dict(holder.target):
+                self._recording.guards.has_own(holder.node, key)
 
     def _read_through_instance(self, holder: Holder, name: str, find: Callable[[], Any]) -> Any:
         """A value that the class supplies, and that an attribute could come to hide."""

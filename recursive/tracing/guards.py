@@ -93,6 +93,12 @@ class Guards:
         fails = self._tape.call(spell(support.is_hidden), value, spell(name))
         self._add(value, fails, f"{{}} as having no `{name}` of its own", is_shown=False)
 
+    def has_own(self, value: Value, name: str) -> None:
+        """Guard that an instance has this name in its `__dict__`."""
+        spell = self._speller.spell
+        fails = self._negated(self._tape.call(spell(support.is_hidden), value, spell(name)))
+        self._add(value, fails, f"{{}} as having its own `{name}`", is_shown=False)
+
     def attributes(self, value: Value, names: list[str]) -> None:
         """Guard which names an instance has in its `__dict__`, and their order."""
         found = self._builtin(list, self._builtin(vars, value))

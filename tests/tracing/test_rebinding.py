@@ -82,7 +82,7 @@ class Tuned(metaclass=Tuning):
 
 class Model(Base):
     def __init__(self):
-        self.part, self.fallback = Part(), Tuned()
+        self.part, self.fallback, self.bias = Part(), Tuned(), 2.0
     def act(self, x):
         return super().act(x) * 2
     def forward(self, x):
@@ -123,6 +123,10 @@ GUARDED = [
     ("x * sum(it for it in self.part.__dict__.values())", "model.part.late = 3.0"),
     ("x * len([name for name in vars(outside)])", "outside.late = 3.0"),
     ("x * len(vars(self))", "del model.fallback"),
+    ("x * ('fallback' in vars(self))", "del model.fallback"),
+    ("x * ('fallback' not in self.__dict__)", "del model.fallback"),
+    ("x * ('bias' in vars(self))", "del model.bias"),
+    ("x * vars(self).get('bias', 7)", "del model.bias"),
     ("x * vars(self).get('LATE'.lower(), 1)", "model.late = 3.0"),
     ("x * ('la' + 'TE'.lower() in vars(self))", "model.late = 3.0"),
     ("x * Options().gain", "Options.__init__.__defaults__ = (3.0,)"),

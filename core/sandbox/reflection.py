@@ -17,7 +17,7 @@ from recursive.core.objects.mro import ABSENT
 from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import guards, members
 from recursive.core.sandbox.names import is_own
-from recursive.core.sandbox.proxies import Forbidden, Namespace, exact
+from recursive.core.sandbox.proxies import Forbidden, Guarded, Namespace, exact
 from recursive.core.sandbox.sandbox import Sandbox
 
 # Attributes by name
@@ -93,19 +93,20 @@ def _set_class(sandbox: Sandbox, owner: object, cls: Any) -> Any:
 
 
 @guards.function("operator:attrgetter")
-def _attrgetter(sandbox: Sandbox, _: Any, *paths: str) -> Callable[[object], Any]:
+def _attrgetter(sandbox: Sandbox, make: Any, *paths: str) -> Guarded:
     steps = [exact(path).split(".") for path in paths]
 
     def get(owner: object) -> Any:
         found = tuple(functools.reduce(sandbox.read, names, owner) for names in steps)
         return found[0] if len(found) == 1 else found
 
-    return get
+    return Guarded(make(*map(".".join, steps)), get)
 
 
 @guards.function("operator:methodcaller")
-def _methodcaller(sandbox: Sandbox, _: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    return lambda owner: sandbox.read(owner, name)(*args, **kwargs)
+def _methodcaller(sandbox: Sandbox, make: Any, name: str, /, *args: Any, **kwargs: Any) -> Guarded:
+    original = make(name := exact(name), *args, **kwargs)
+    return Guarded(original, lambda owner: sandbox.read(owner, name)(*args, **kwargs))
 
 
 @guards.member(str, "format", "format_map")

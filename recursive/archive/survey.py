@@ -41,7 +41,10 @@ ASIDE = "<aside>"
 
 
 class Unsavable(Exception):
-    """Says what an object is, as in "a `lock`". A placeholder is saved in its stead."""
+    """Says what an object is, as in "a `lock`". A placeholder is saved in its stead.
+
+    It is raised while describing the object, or else handed to the survey in its place.
+    """
 
     def __init__(self, reason: str, blocks: bool | None = None) -> None:
         """`blocks` says whether an entry that may use it stops the save, where that is fixed."""
@@ -62,6 +65,10 @@ class Saved:
     is_described: bool = False
     is_held: bool = False
     """Whether it is a value somewhere, and not only the globals of a function."""
+
+    def __repr__(self) -> str:
+        """Short, since one that showed the links would take exponential time."""
+        return f"<Saved {self.path}>"
 
     @property
     def path(self) -> str:

@@ -97,7 +97,8 @@ def _load(
 
 
 def _can_be_buffer(array: Any) -> bool:
-    is_plain = type(array) is np.ndarray and array.dtype.kind in "biufc"
+    """NumPy's own pickle would deliver an array of swapped bytes in the native order."""
+    is_plain = type(array) is np.ndarray and array.dtype.kind in "biufc" and array.dtype.isnative
     return bool(is_plain and array.size and array.flags.forc and array.flags.writeable)
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import pickle
 import re
 from pathlib import Path
 
@@ -53,6 +54,12 @@ def test_archives_of_every_version_still_load(path):
 
 def test_every_kind_behaves_as_in_python(fresh):
     assert outcome(loaded(fresh, allow=ALLOW)) == outcome(Everything())
+
+
+def test_a_loaded_module_with_placeholders_is_saved_and_pickled_again(fresh):
+    module = loaded(fresh, allow=ALLOW)
+    copies = loaded(saved(module), allow=ALLOW), pickle.loads(pickle.dumps(module))
+    assert [*map(outcome, copies)] == [outcome(module)] * 2
 
 
 def test_this_version_has_a_fixture_with_every_kind_form_and_field(fresh):

@@ -29,6 +29,7 @@ from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import nearest_base
+from recursive.core.sandbox.proxies import Guarded
 from recursive.slots import Slots
 
 Describers = dict[type, Callable[[Survey, Any], Json]]
@@ -56,8 +57,12 @@ _BY_CLASS: Describers = {**callables.DESCRIBERS, **generators.DESCRIBERS, **valu
 def describe(survey: Survey, value: Any) -> Json:
     """The record of an object. Raises `Unsavable`."""
     cls = type(value)
-    if cls is Unsaved:
-        raise Unsavable(value._unsaved[1])
+    if cls is Unsaved:  # a loaded program already does without it
+        raise Unsavable(value._unsaved[1], blocks=False)
+    if cls is Unsavable:
+        raise value
+    if cls is Guarded and type(value.original) in values.DESCRIBERS:  # such as an `attrgetter`
+        return describe(survey, value.original)
     if base := nearest_base(cls, _NAMELESS):
         return _NAMELESS[base](survey, value)
     if record := library.describe(survey, value):

@@ -18,7 +18,6 @@ from recursive.archive.survey import Json, Saved, Survey, Unsavable
 from recursive.archive.table import Fields, Making, is_name, remakes
 from recursive.core.analysis.mentions import with_module_members
 from recursive.core.base.bindings import import_name
-from recursive.core.base.unsaved import Unsaved
 from recursive.core.ir import Node
 from recursive.core.objects.introspection import is_dunder, mentioned_names
 from recursive.core.objects.libraries import is_library, user_functions_in
@@ -138,12 +137,12 @@ def imported(survey: Survey, namespace: dict[str, Any], node: Node) -> object:
     is_near = level or package in _LIBRARIES or package in survey.helper(Packages).home
     try:
         if not (is_near or module in sys.modules) and importlib.util.find_spec(package):
-            return Unsaved(module, f"a part of `{package}`, which had not been imported")
+            return Unsavable(f"a part of `{package}`, which had not been imported")
         return import_name(namespace, module, level, name)
     except ImportError as error:
         return error
     except Exception as error:
-        return Unsaved(module, f"a module whose import raised {type(error).__name__}")
+        return Unsavable(f"a module whose import raised {type(error).__name__}")
 
 
 def own_name(module: str) -> str:

@@ -15,7 +15,6 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive.kinds.modules import named_by
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, Stage, remakes
-from recursive.core.base.unsaved import Unsaved
 from recursive.core.objects.instances import (
     attributes,
     containers_in,
@@ -163,7 +162,7 @@ def kept_by(survey: Survey, recipe: PickleRecipe, is_rebuilt: bool) -> dict[str,
     is_array = issubclass(type(value), np.ndarray)  # whose `__setstate__` would free its memory
     if not is_rebuilt and (recipe.has_contents or (is_array and recipe.setstate)):
         return {
-            name: Unsaved(name, "kept out by its class") if name in recipe.withheld else it
+            name: Unsavable("kept out by its class") if name in recipe.withheld else it
             for name, it in attributes(value).items()
         }
     if not recipe.runs_code:

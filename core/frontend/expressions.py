@@ -53,6 +53,12 @@ def expression(ir: DraftBuilder, node: cst.CSTNode) -> Value:
     match node:
         case cst.Name() | cst.Attribute() | cst.Subscript():
             return place(ir, node)(LOAD).add_result()
+        case cst.Call(func=cst.Tuple(elements=[first, *others])) if links := ir.syntax.chain(node):
+            total = expression(ir, first.value)
+            for (op, span), term in zip(links, others, strict=True):
+                operands = total, expression(ir, term.value)
+                total = ir.block.append(Node(op, operands, span)).add_result()
+            return total
         case cst.Call():
             return _call(ir, node)
         case cst.Slice():

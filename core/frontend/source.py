@@ -64,7 +64,8 @@ class Definition:
 
 def span_of(node: ast.stmt | ast.expr, source: Source) -> Span:
     def column(line: int, utf8_offset: int) -> int:
-        return len(source.lines[line - 1].encode()[:utf8_offset].decode())
+        text = source.lines[line - 1]
+        return utf8_offset if text.isascii() else len(text.encode()[:utf8_offset].decode())
 
     line, end_line = node.lineno, node.end_lineno or node.lineno
     end_column = column(end_line, node.end_col_offset or 0)

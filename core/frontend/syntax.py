@@ -8,13 +8,14 @@ import copy
 import inspect
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
 from types import CodeType
 
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
+from recursive.core.frontend.chains import Flattened, Position, operands_of
 from recursive.core.frontend.source import Location, source_from_text, span_of
 from recursive.core.ir import Op, Span
 from recursive.core.objects.introspection import code_objects
@@ -28,17 +29,19 @@ class Syntax:
 
     def __init__(self, location: Location, code: CodeType | None = None) -> None:
         """`code` is what Python has compiled it to, if that is running."""
-        _check_syntax_depth(location)
         self.location, self.code = location, code
         self._span = location.span
         self._respelling: _Respelling | None = None
         excerpt = self._excerpt()
+        self._flattened = Flattened(location, excerpt, self._span.line - 1)
+        _check_syntax_depth(location, self._flattened.chains.values())
         try:
-            self._module = cst.parse_module(excerpt)
+            self._module = cst.parse_module(self._flattened.text)
         except Exception:  # not only its own errors: `return(lambda: 1)()` gives a `TypeError`
             self._module = self._parse_respelled(excerpt)
 
     def _parse_respelled(self, excerpt: str) -> cst.Module:
+        _check_syntax_depth(self.location, ())
         reason = "its type comments would be lost"
         try:
             self._respelling = _Respelling(self.location)
@@ -86,9 +89,19 @@ class Syntax:
         start, end = place.start, place.end
         if self._respelling:
             return self._respelling.original((start.line, start.column), (end.line, end.column))
-        return Span(
-            self._span.source, start.line + shift, start.column, end.line + shift, end.column
-        )
+        first, last = (start.line + shift, start.column), (end.line + shift, end.column)
+        if self._flattened.chains:
+            first, last = self._flattened.original(*first), self._flattened.original(*last)
+        return Span(self._span.source, *first, *last)
+
+    def chain(self, call: cst.Call) -> list[tuple[Op, Span]]:
+        """The operations between the items of the callee, if this stands for a long chain."""
+        if self._respelling or not isinstance(call.func, cst.Tuple):
+            return []
+        span = self.span(call)
+        links = self._flattened.chains.get((span.line, span.column), [])
+        is_whole = len(links) == len(call.func.elements) - 1
+        return [(_op_of_link(it), span_of(it, span.source)) for it in links] if is_whole else []
 
     def text(self, node: cst.CSTNode) -> str:
         return self._module.code_for_node(node)
@@ -108,10 +121,6 @@ class Syntax:
     def identifier(self, name: cst.Name) -> str:
         """The name of a variable or an attribute, as the running code spells it."""
         return self.mangle(spelling(name))
-
-
-Position = tuple[int, int]
-"""A line and a column."""
 
 
 class _Respelling:
@@ -180,8 +189,13 @@ def op_of(operator: type[cst.CSTNode]) -> Op:
     return {**python.BINARY, **python.AUGMENTED, **python.COMPARISONS, **python.TESTS}[symbol]
 
 
-def _check_syntax_depth(location: Location) -> None:
+def _op_of_link(link: ast.BinOp) -> Op:
+    return python.BINARY[ast.unparse(ast.BinOp(ast.Name(""), link.op, ast.Name(""))).strip()]
+
+
+def _check_syntax_depth(location: Location, chains: Iterable[list[ast.BinOp]]) -> None:
     """Refuse before libcst sees the text, because its parser recurses on the C stack."""
+    flat: dict[ast.AST, list[ast.expr]] = {links[-1]: operands_of(links) for links in chains}
     pending: list[tuple[ast.AST, int]] = [(location.node, 0)]
     while pending:
         node, depth = pending.pop()
@@ -193,4 +207,4 @@ def _check_syntax_depth(location: Location) -> None:
                 f"this code is nested more than {MAX_SYNTAX_DEPTH} levels deep, which is the limit",
                 hint="split it into several statements",
             )
-        pending += [(child, depth + 1) for child in ast.iter_child_nodes(node)]
+        pending += [(child, depth + 1) for child in flat.get(node) or ast.iter_child_nodes(node)]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from recursive.core.support.locking import compiler_at_work
 
 MAX_SYNTAX_DEPTH = 500
-"""Levels of syntax in one function. Each term of `a + b + ...` is one."""
+"""Levels of syntax in one function. Each operand of `and` and `or` is one."""
 
 _FRAMES_PER_LEVEL = 12
 _FRAMES_FOR_FINALISERS = 100

@@ -135,23 +135,41 @@ def long_sum(terms):
     return "def f(x): return " + " + ".join(["x"] * terms)
 
 
+def long_path(depth):
+    return "def f(x): return x" + ".a" * depth
+
+
 def elif_chain(arms):
     return "def f(x):\n  if x: pass\n" + "".join(
         f"  elif x == {i}: x = 0\n" for i in range(1, arms)
     )
 
 
+def test_the_terms_of_a_long_chain_keep_their_operators_and_places():
+    product = "*".join(["x"] * 70)
+    terms = [f"(x.a{k}) # é + \n" if k % 9 == 0 else f"'é'.a{k}" for k in range(80)]
+    text = f"def f(x): return ({product} // {' - '.join(terms)} >> x.b, x.c - {product}), x.d"
+    found = nodes(text, python.GETATTR)
+    assert len(found) == 83
+    for node in found:
+        written = node.span.text[node.span.column : node.span.end_column]
+        assert written in (f"x.{node.attrs['name']}", f"'é'.{node.attrs['name']}")
+    counts = {symbol: len(nodes(text, python.BINARY[symbol])) for symbol in ("*", "//", "-", ">>")}
+    assert counts == {"*": 138, "//": 1, "-": 80, ">>": 1}
+
+
 def test_code_just_within_the_limits_compiles():
-    limit, terms = sys.getrecursionlimit(), MAX_SYNTAX_DEPTH - 5
-    assert len(nodes(long_sum(terms), python.BINARY["+"])) == terms - 1
+    limit, depth = sys.getrecursionlimit(), MAX_SYNTAX_DEPTH - 5
+    assert len(nodes(long_path(depth), python.GETATTR)) == depth
+    assert len(nodes(long_sum(2500), python.BINARY["+"])) == 2499
     assert str(graph(elif_chain(MAX_BLOCK_DEPTH))).count("if(") == MAX_BLOCK_DEPTH
     assert sys.getrecursionlimit() == limit
 
 
 @pytest.mark.parametrize(
     "text",
-    [long_sum(MAX_SYNTAX_DEPTH + 5), long_sum(100_000), elif_chain(MAX_BLOCK_DEPTH + 1)],
-    ids=["sum", "huge sum", "elif"],
+    [long_path(MAX_SYNTAX_DEPTH + 5), long_sum(100_000), elif_chain(MAX_BLOCK_DEPTH + 1)],
+    ids=["path", "huge sum", "elif"],
 )
 def test_code_past_the_limits_is_refused(text):
     with pytest.raises(CompileError, match="nested"):

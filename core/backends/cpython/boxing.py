@@ -13,7 +13,7 @@ from recursive.core.backends.llvm import abi, ndarrays, values
 from recursive.core.backends.llvm.arrays.array_rules import strides_of_view
 from recursive.core.backends.llvm.contexts import BlockContext
 from recursive.core.backends.llvm.emit import BOOL, I32, I64, POINTER, Index, Pointer, Reg
-from recursive.core.backends.llvm.runtime import Runtime, helper
+from recursive.core.backends.llvm.runtime import Runtime, helper, length_of, tuple_item
 from recursive.core.backends.llvm.values import ArrayValue, Bundle, Held, UnionValue
 from recursive.core.ir import Value
 from recursive.core.ops import arrays, objects
@@ -73,6 +73,38 @@ def box(rt: Runtime, type: Type, held: Held) -> Pointer:
             return rt.retain(rt.object(value))
     assert isinstance(held, Pointer)
     return rt.retain(held)
+
+
+def put_raw(rt: Runtime, word: Pointer, type: Type, held: Held) -> object:
+    """Store a number or an object as it is, and give its kind for `box_words`. Otherwise None."""
+    match type, held:
+        case Scalar(cls), Reg() as flag if cls is bool:
+            word.store_pointer(flag.choose(rt.object(True), rt.object(False)))
+        case Scalar() as scalar, Reg() as number:
+            word.view(number.dtype).store(number)
+            return scalar.cls if scalar.is_python else scalar.dtype
+        case _, Pointer() as pointer:
+            word.store_pointer(pointer)
+        case _:
+            return None
+    return object
+
+
+@helper(None)
+def box_words(rt: Runtime, words: Pointer, kinds: Pointer) -> None:
+    """Replace each word that has a kind with a new reference, or null with an error set.
+
+    LLVM takes far longer over a call for each value, across which all the others are live.
+    """
+    with rt.range(0, length_of(kinds)) as i:
+        word, kind = words.view(I64) + i, tuple_item(kinds, i)
+        with rt.when(kind.eq(rt.object(object))):
+            rt.retain(word.load_pointer())
+        for cls in (int, float):
+            with rt.when(kind.eq(rt.object(cls))):
+                word.store_pointer(_box_number(rt, cls, word.view(np.dtype(cls)).load()))
+        with rt.when(~rt.has_class(kind, type) & ~kind.eq(rt.object(None))):
+            word.store_pointer(rt.call("PyArray_Scalar", word, kind, rt.null()))
 
 
 def _box_number(rt: Runtime, cls: type, number: Reg) -> Pointer:

@@ -8,7 +8,7 @@ last use of its value, unless that is a small array which its loop will use agai
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -57,6 +57,7 @@ SAFEPOINT_INTERVAL = 1 << 25
 
 It must last longer than Python's switch interval, or a waiting thread never asks for its turn.
 """
+_MOST_BOXED_IN_LINE = 8
 
 Rules = LoweringTable["PlanFrame", Held | list[Held]]
 """A rule emits a node, and gives the value of its result, or a list if there may be several."""
@@ -124,6 +125,22 @@ class PlanFrame(FunctionContext):
         if isinstance(held, ArrayValue) and held.is_whole is not True:
             held = replace(held, strides=tuple(boxing.numpy_strides(self, value)))
         return boxing.box(self.rt, value.type, held)
+
+    def box_all(self, values: Sequence[Value], words: Pointer, held: Mapping[Value, Held]) -> None:
+        """Store what `box` gives for each. One that comes twice is one object, unless a number."""
+        kinds: list[object] = [None] * len(values)
+        if len(values) > _MOST_BOXED_IN_LINE:
+            kinds = [
+                boxing.put_raw(self.rt, words + i, it.type, held[it]) for i, it in enumerate(values)
+            ]
+        boxes: dict[Value, Pointer] = {}
+        for position, value in enumerate(values):
+            if kinds[position] is None:
+                former = boxes.get(value)
+                boxes[value] = self.rt.retain(former) if former else self.box(value, held[value])
+                (words + position).store_pointer(boxes[value])
+        if any(kind is not None for kind in kinds):
+            boxing.box_words(self.rt, words, self.rt.object(tuple(kinds)))
 
     def define(self, value: Value, held: Held) -> None:
         self.held[value] = held
@@ -329,15 +346,9 @@ class PlanFrame(FunctionContext):
         live = {
             value: self._off_stack(value, copies) for value in dict.fromkeys(deopt_state.inputs)
         }
-        boxes: dict[Value, Pointer] = {}
         resume, writes_back = deopt_state.attrs["_resume"], deopt_state.attrs.get("_write_back")
         first = 3 if writes_back else 2
-        for position, value in enumerate(deopt_state.inputs, start=first):
-            if value in boxes:
-                self.rt.retain(boxes[value])
-            else:
-                boxes[value] = self.box(value, live[value])
-            (self._exit_arguments + position).store_pointer(boxes[value])
+        self.box_all(deopt_state.inputs, self._exit_arguments + first, live)
         if writes_back:  # here, as Python code could let others in first
             written = self.safepoints.write_back(deopt_state, self._exit_arguments + first)
             (self._exit_arguments + 2).store_pointer(self.rt.retain(written))

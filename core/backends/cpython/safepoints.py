@@ -128,7 +128,7 @@ class Safepoints:
         frame, rt, write_back = self._frame, self._rt, deopt_state.node.attrs.get("_write_back")
         if write_back:
             values = queries.written_back(deopt_state.node)
-            boxes = rt.integers([frame.box(value).address for value in values])
+            frame.box_all(values, boxes := rt.stack(I64, len(values)), frame.held)
             recipes = rt.object(write_back.stores), rt.object(write_back.reads)
             frame.fail_if(~_publish(rt, self._slots, *recipes, boxes, rt.index(len(values))))
         self.note_loads()

@@ -58,6 +58,12 @@ LOOKUP = Op("lookup", Effect.READS_HEAP)
 """`lookup(dict, key)`, or `UNBOUND` if it is missing."""
 LOADS = (LOAD_ATTRIBUTE, LOAD_ITEM, LOOKUP)
 
+STRING_LENGTH = Op("string_length")
+CODE_POINT = Op("code_point")
+"""`code_point(string, index)`, with an `int` that is known to be in range."""
+CHARACTER = Op("character", Effect.ALLOCATES, traits=Trait.OWNS_RESULT)
+"""`character(code_point)`: the string. It goes if only its code point is used."""
+
 SAME = Op("same")
 """`same(a, b)`: `a is b`."""
 EQUAL = Op("equal_objects")

@@ -153,7 +153,7 @@ class _Trial:
     work: int = 1
 
     def probe(self, symbol: Symbol) -> Any:
-        match symbol := self.cx.member(symbol):
+        match symbol := self.cx.concrete(symbol):
             case Known(value=int() as number) if type(number) is int:
                 self.work *= max(abs(number), 1)
                 return number if self.is_exact or abs(number) <= _SMALL else self.number

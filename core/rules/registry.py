@@ -116,8 +116,10 @@ def apply(
     conversions: Conversions,
 ) -> Symbol | None:
     """The result of the call, or None if there is no rule for it."""
-    if _is_pure(callee) and "key" not in kwargs and (folded := fold(callee, args, kwargs)):
-        return folded
+    if _is_pure(callee) and "key" not in kwargs:
+        args = args if callee is len else cx.loader.foldable(args)
+        if folded := fold(callee, args, kwargs):
+            return folded
     if not (found := _rule_of(callee)):
         return None
     if "out" in kwargs and Fact.STORES_OUT.holds_for(callee):

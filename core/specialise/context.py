@@ -86,7 +86,13 @@ class Context:
         self.ir = TypedBuilder(graph.span, speculation.spend, target.failure_state)
         self.profile, self.assumptions = profile, Assumptions()
         self.loader = Loader(
-            self.ir, speculation, profile, arguments, self.assumptions, target.declared_types
+            self.ir,
+            speculation,
+            profile,
+            arguments,
+            self.assumptions,
+            target.declared_types,
+            target.keeps_objects,
         )
         self.heap = Heap(
             self.ir,
@@ -194,7 +200,8 @@ class Context:
         """`symbol`, which an op is about to use, with no union in it."""
         if isinstance(symbol, Built):
             return symbol.with_parts(map(self.concrete, symbol.parts))
-        return self.member(symbol)
+        symbol = self.member(symbol)
+        return self.loader.pin(symbol) or symbol if symbols.is_variable_string(symbol) else symbol
 
     def member(self, symbol: Symbol) -> Symbol:
         """Like `concrete`, but without looking inside tuples."""
@@ -211,7 +218,7 @@ class Context:
         if isinstance(symbol, Built) and not symbols.is_static(symbol):
             return symbol.maker(*(self.constant(part, role) for part in symbol.parts))
         if isinstance(symbol, Value):
-            symbol = self.loader.pin(symbol) or self.member(symbol)
+            symbol = self.loader.pin(symbol) or self.concrete(symbol)
         if not symbols.is_static(symbol):
             raise Unsupported(
                 f"{role} is {describe(symbol)}, known only at run time",

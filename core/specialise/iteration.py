@@ -29,7 +29,7 @@ from recursive.core.specialise.context import Context, RolledLoop
 from recursive.core.specialise.flow import Label
 from recursive.core.specialise.heap import CONTENTS, LoopVariables
 from recursive.core.specialise.loading import contents
-from recursive.core.specialise.outcomes import Restart, Unroll, Unsupported
+from recursive.core.specialise.outcomes import PathEnded, Restart, Unroll, Unsupported
 from recursive.core.specialise.sequences import MAX_UNROLLED, SHORT_LOOP, as_index
 from recursive.core.specialise.symbols import Built, Known, Record, Symbol, array_type, is_built
 from recursive.core.support.remedies import Remedy
@@ -49,7 +49,7 @@ class Unrolling(enum.IntEnum):
 
     ON_DEMAND = enum.auto()
     FOR_VALUES = enum.auto()
-    """Its items are constants, which the body may need in order to be native."""
+    """Its items are or could be constants, which the body may need in order to be native."""
     PREFERRED = enum.auto()
     """Unless that would make more than `MAX_COPIES` of something."""
     REQUIRED = enum.auto()
@@ -193,19 +193,24 @@ def _roll(
     """Raises `Unroll` if the loop turns out to be better unrolled."""
     start, site = cx.flow.mark(), cx.site
     has_values = traversal.unrolling is Unrolling.FOR_VALUES
-    may_need_values = has_values and isinstance(trips, int) and trips <= MAX_COPIES
+    may_unroll = has_values and isinstance(trips, int) and trips <= MAX_COPIES
+
+    def try_with_values() -> None:
+        if may_unroll:
+            cx.speculation.unroll_if_new(site)
+        elif has_values:
+            cx.loader.pin_modes()
+
     try:
-        count(cx, trips if traversal.is_fixed else traversal.length, step, head, may_need_values)
-    except Unsupported:
-        if may_need_values:
-            cx.speculation.unroll_if_new(site)
+        count(cx, trips if traversal.is_fixed else traversal.length, step, head, may_unroll)
+    except (Unsupported, PathEnded) as error:
+        if isinstance(error, Unsupported) or len(cx.flow.graph_breaks) > start.graph_breaks:
+            try_with_values()
         raise
-    finally:
-        if may_need_values and len(cx.flow.graph_breaks) > start.graph_breaks:
-            cx.speculation.unroll_if_new(site)
     loops = [node for node in start.block.nodes[start.nodes :] if node.op in control.LOOPS]
-    if may_need_values and any(it.op is routines.PYTHON_CALL for top in loops for it in top.walk()):
-        cx.speculation.unroll_if_new(site)
+    python_calls = (it for top in loops for it in top.walk() if it.op is routines.PYTHON_CALL)
+    if has_values and (len(cx.flow.graph_breaks) > start.graph_breaks or any(python_calls)):
+        try_with_values()
     is_short = isinstance(trips, int) and trips <= UNROLLED_FILTERS
     may_join = is_short and cx.target.joins_loops and sequences.is_sequence(source)
     if may_join and any(map(_chains_recurrences, loops)):
@@ -376,6 +381,11 @@ def _traverse(cx: Context, source: Symbol) -> Traversal:
         return _backwards(cx, source.parts[0])
     if is_built(source, *symbols.DICT_VIEWS):
         return _over_dict(cx, source.parts[0], source.maker.__name__)
+    if symbols.is_string(source) and cx.target.keeps_objects:
+        size = sequences.length(cx, source)
+        is_few = isinstance(size, int) and size <= ALWAYS_UNROLLED
+        unrolling = Unrolling.PREFERRED if is_few else Unrolling.FOR_VALUES
+        return Traversal(lambda: size, lambda i: sequences.item(cx, source, i), unrolling, True)
     if isinstance(source, Known) and isinstance(text := source.value, str):
         if len(text) > 4 * MAX_UNROLLED:
             raise Unsupported(f"{len(text)} characters are too many to unroll", Remedy.ARRAY)

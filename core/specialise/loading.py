@@ -16,7 +16,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from recursive.annotations.join import join, members
+from recursive.annotations.join import MAX_UNION_MEMBERS, join, members
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Singleton, Type
 from recursive.annotations.values import type_of
 from recursive.core.base.assumptions import Assumptions
@@ -29,7 +29,8 @@ from recursive.core.ops import objects
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import TypedBuilder
-from recursive.core.specialise.outcomes import Unsupported
+from recursive.core.specialise.outcomes import Restart, Unsupported
+from recursive.core.specialise.patterns import leaves
 from recursive.core.specialise.speculation import Profile, Speculation
 from recursive.core.specialise.symbols import DICTS, Built, Known, Record, Symbol, tuple_of
 from recursive.core.support.reachable import depth_first
@@ -39,6 +40,8 @@ from recursive.core.support.sealed import is_sealed
 MAX_DEPTH = 128
 """Tuples nested deeper than this are passed around whole."""
 MAX_SPREAD_TUPLE = 64
+_LONGEST_MODE = 16
+"""A longer string is taken for data."""
 _MAX_SURVEYED_OBJECTS = 200_000
 _CONTAINER_METHODS = frozenset(
     ("__bool__", "__contains__", "__getitem__", "__iter__", "__len__", "__reversed__")
@@ -121,8 +124,10 @@ class Loader:
         roots: Sequence[object],
         assumptions: Assumptions,
         declared: DeclaredTypes | None,
+        has_strings: bool,
     ) -> None:
-        self._assumptions, self._declared = assumptions, declared
+        """`has_strings` says whether a string may be known only at run time."""
+        self._assumptions, self._declared, self._has_strings = assumptions, declared, has_strings
         self._ir, self._speculation, self._profile, self.roots = ir, speculation, profile, roots
         self.records: dict[int, Record] = {}
         self.members: dict[tuple[int, str], Symbol] = {}
@@ -137,6 +142,8 @@ class Loader:
         self.sees_through_marks = False
         """Whether the prologue loads the `Parameter` of an unconverted model as a plain view."""
         self._numbers: dict[Value, object] = {}
+        self._strings: dict[Symbol, tuple[Hashable, str]] = {}
+        """The path and the example of each that the prologue has loaded as a variable."""
         self._tables: dict[Hashable, Value] = {}
         self._survey: dict[type, list[object]] | None = None
 
@@ -160,6 +167,8 @@ class Loader:
             self._numbers[number] = example
             return number
         pointer = self._unbox(pointer, Instance(cls))
+        if cls is str:
+            self._strings[pointer] = path, example
         if depth < MAX_DEPTH and (parts := self._take_apart(pointer, [example])):
             maker, loaded = parts
             items = [
@@ -238,6 +247,8 @@ class Loader:
             pointer = self._ir.call_builtin(np.asarray, pointer)
             plain = [np.asarray(it) if isinstance(it, Marked) else it for it in examples]
         found = [*dict.fromkeys(map(_type_of_example, plain)), *([stored] if stored else [])]
+        if self._has_strings and len(found) > MAX_UNION_MEMBERS:
+            found = [*dict.fromkeys(map(type_of, plain)), *([stored] if stored else [])]
         found += inputs
         if not found:
             raise Unsupported("nothing shows what type this item has", Remedy.SEED)
@@ -275,12 +286,53 @@ class Loader:
             self.examples[member], self.sources[member] = self.examples[union], self.sources[union]
 
     def pin(self, value: Value) -> Known | None:
-        """Make a constant of a number that the prologue loaded, because an op needs one."""
-        if value not in self._numbers:
+        """Make a constant of a number or string that the prologue loaded, as an op needs one."""
+        if value not in self._numbers and value not in self._strings:
+            has_merged = not (value.node and value.node.op in (objects.UNBOX, objects.CHARACTER))
+            if has_merged and symbols.is_variable_string(value):
+                self.pin_modes()
             return None
         assert value.node
+        example = self._strings[value][1] if value in self._strings else self._numbers[value]
         with self._ir.at_entry():
-            return self._expect(value.node.inputs[0], self._numbers[value])
+            return self._expect(value.node.inputs[0], example)
+
+    def pin_modes(self) -> None:
+        """Start again with the short strings as constants, unless that changes nothing."""
+        speculation = self._speculation
+        modes = [it for it, (_, text) in self._strings.items() if len(text) <= _LONGEST_MODE]
+        paths = [self._strings[it][0] for it in modes if self._may_pin(it)]
+        if sum(speculation.learn(speculation.modes, path) for path in paths):
+            raise Restart
+
+    def pin_equality(self, text: Symbol, constant: str) -> bool | None:
+        """Guard in the prologue how a comparison turns out, so that only one arm is compiled."""
+        if not (isinstance(text, Value) and self._may_pin(text)):
+            return None
+        ir, outcome = self._ir, self._strings[text][1] == constant
+        with ir.at_entry():
+            equal = ir.emit(objects.EQUAL, [text, ir.pointer(constant)], BOOL)
+            ir.guard(equal if outcome else ir.negate(equal))
+        return outcome
+
+    def foldable(self, operands: Sequence[Symbol]) -> Sequence[Symbol]:
+        """With constants for their strings, if then they would all be constants."""
+        if not self._strings:
+            return operands
+        unknown = [it for it in leaves(tuple_of(operands)) if not isinstance(it, Known)]
+        if not all(it in self._strings for it in unknown) or not all(map(self._may_pin, unknown)):
+            return operands
+
+        def pinned(symbol: Symbol) -> Symbol:
+            if isinstance(symbol, Built):
+                return symbol.with_parts(map(pinned, symbol.parts))
+            return self.pin(symbol) or symbol if isinstance(symbol, Value) else symbol
+
+        return [*map(pinned, operands)]
+
+    def _may_pin(self, text: Symbol) -> bool:
+        """Whether a plan for this value is better than one for all, which is so for only a few."""
+        return text in self._strings and self._profile.is_among_few(*self._strings[text])
 
     def _is_constant(self, example: Any, found: Type, path: Hashable, trust: Trust) -> bool:
         if type(example) is types.FunctionType and "<locals>" in example.__code__.co_qualname:
@@ -291,6 +343,9 @@ class Loader:
             return False
         if type(example) is types.FunctionType and trust is not Trust.ALWAYS:
             return not self.is_made_anew(example, path)
+        if type(example) is str and self._has_strings and trust is not Trust.ALWAYS:
+            is_mode = len(example) <= _LONGEST_MODE and not self._profile.has_varied(path, example)
+            return is_mode or path in self._speculation.modes
         if isinstance(found, Singleton) or isinstance(example, str | np.dtype):
             return True
         if trust is Trust.UNTIL_IT_VARIES and found == INT:

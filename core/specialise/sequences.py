@@ -14,18 +14,27 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from recursive.annotations.types import DYNAMIC, INT, Instance, Scalar
+from recursive.annotations.types import DYNAMIC, INT, Instance, Scalar, Type
 from recursive.annotations.values import INT_RANGE
 from recursive.core.analysis.queries import operands
 from recursive.core.ir import Value
-from recursive.core.ops import arrays, objects, python
+from recursive.core.ops import arrays, control, objects, python
 from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.heap import CONTENTS, Item
 from recursive.core.specialise.loading import contents, is_plain_tuple
 from recursive.core.specialise.outcomes import Restart, Unsupported
-from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbol, class_of, lift
+from recursive.core.specialise.symbols import (
+    STRING,
+    Built,
+    Items,
+    Known,
+    Record,
+    Symbol,
+    class_of,
+    lift,
+)
 from recursive.core.support.reachable import reachable
 from recursive.core.support.remedies import Remedy
 
@@ -43,7 +52,7 @@ def is_sequence(symbol: Symbol) -> bool:
 
 
 def is_deque(symbol: Symbol) -> bool:
-    """Of the functions here, `length` and `item` take one."""
+    """Of the functions here, `length` and `item` take one, as they do a string."""
     return class_of(symbol) is deque
 
 
@@ -113,6 +122,10 @@ def window(cx: Context, sequence: Symbol) -> tuple[Record, range] | None:
 
 
 def length(cx: Context, sequence: Symbol) -> Size:
+    if symbols.is_string(sequence):
+        if isinstance(sequence, Known):
+            return len(sequence.value)
+        return cx.ir.emit(objects.STRING_LENGTH, [cx.ir.value(sequence)], INT)
     if found := window(cx, sequence):
         return len(found[1])
     if repeats := repetition(cx, sequence):
@@ -127,6 +140,8 @@ def length(cx: Context, sequence: Symbol) -> Size:
 def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
     """`index` is known to be in range."""
     ir = cx.ir
+    if symbols.is_string(sequence):
+        return _character(cx, sequence, index)
     if isinstance(sequence, Value):
         examples = [value for example in cx.loader.examples_of(sequence) for value in example]
         if is_deque(sequence):
@@ -156,14 +171,29 @@ def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
     unroll_loop_behind(cx, index, SHORT_LOOP if type else MAX_UNROLLED)
     if not type:
         return _select(cx, parts, index, 0)
-    table = cx.loader.table([*map(symbols.static_value, parts)])
+    constants = tuple(map(symbols.static_value, parts))
+    if not isinstance(type, Scalar):
+        table = ir.emit(control.CONSTANT, [], Instance(tuple), value=constants)
+        return ir.emit(objects.LOAD_ITEM, [table, index], type)
+    table = cx.loader.table(constants)
     return ir.cast(ir.emit(arrays.ELEMENT, [table, index], Scalar(type.dtype.type)), type)
 
 
-def table_type(cx: Context, parts: Sequence[Symbol]) -> Scalar | None:
-    """That of constant numbers which are better looked up in an array than chosen by branches."""
+def _character(cx: Context, text: Symbol, index: Size) -> Symbol:
+    if isinstance(text, Known) and isinstance(index, int):
+        return Known(text.value[index])
+    if isinstance(text, Known) and isinstance(index, Value):
+        unroll_loop_behind(cx, index, _MOST_BRANCHED)
+    code = cx.ir.emit(objects.CODE_POINT, [cx.box(text), index], INT)
+    return cx.ir.emit(objects.CHARACTER, [code], STRING)
+
+
+def table_type(cx: Context, parts: Sequence[Symbol]) -> Type | None:
+    """That of constants which are better looked up in memory than chosen by branches."""
     if len(parts) <= _MOST_BRANCHED or not cx.target.keeps_objects:
         return None
+    if len(parts) > SHORT_LOOP and all(type(getattr(it, "value", it)) is str for it in parts):
+        return STRING
     types = {symbols.scalar_type(part) if isinstance(part, Known) else None for part in parts}
     return types.pop() if len(types) == 1 else None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import field, replace
+from typing import cast
 
 from recursive.annotations.join import join
 from recursive.annotations.lazy_dataclasses import dataclass
@@ -15,6 +16,8 @@ MAX_WORK = 150_000
 """Nodes visited and emitted in all the attempts at one graph, besides `_WORK_PER_NODE`."""
 _WORK_PER_NODE = 8
 """For each generic node that is reached. Long code may take long, and only copying is rationed."""
+_FEW_VALUES = 12
+"""Of one string, which may each have a plan. That leaves room for a plan that takes the rest."""
 
 
 @dataclass
@@ -31,6 +34,8 @@ class Speculation:
     unrolled: set[Hashable] = field(default_factory=set)
     rolled: set[Hashable] = field(default_factory=set)
     """Loops whose nest would be too large unrolled. This overrides `unrolled`."""
+    modes: set[Hashable] = field(default_factory=set)
+    """The paths of strings that have varied, and must be constants from the start all the same."""
     stored: dict[Hashable, Type] = field(default_factory=dict)
     """What is put into the fields and lists that stay in memory."""
     count: int = 0
@@ -67,7 +72,7 @@ class Speculation:
 
 @dataclass
 class Profile:
-    """The arguments of earlier plans. A size or an int is a constant until a second one is seen."""
+    """The arguments of earlier plans. A size, int or string is a constant until another is seen."""
 
     _seen: dict[Hashable, object] = field(default_factory=dict)
     trusts_examples: bool = True
@@ -80,10 +85,17 @@ class Profile:
     def key(self) -> Hashable:
         return frozenset(self._seen.items()), self.trusts_examples, self.calls_subroutines
 
-    def has_varied(self, path: Hashable, value: int) -> bool:
+    def has_varied(self, path: Hashable, value: int | str) -> bool:
         if self._seen.setdefault(path, value) != value:
             self._seen[path] = None
         return self._seen[path] is None
+
+    def is_among_few(self, path: Hashable, value: str) -> bool:
+        """Whether this is one of the first few values here that have been asked about."""
+        seen = cast(frozenset[str], self._seen.get(key := (path, "values"), frozenset()))
+        if len(seen) < _FEW_VALUES:
+            self._seen[key] = seen = seen | {value}
+        return value in seen
 
     def generalise(self, path: Hashable, array: Array) -> Array:
         shape = tuple(

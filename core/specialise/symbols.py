@@ -61,6 +61,7 @@ class Record:
 Symbol = Value | Known | Built | Record
 NONE, TRUE, FALSE, MISSING = Known(None), Known(True), Known(False), Known(UNBOUND)
 NO_KEYWORDS: Mapping[str, Symbol] = types.MappingProxyType({})
+STRING = Instance(str)
 ZERO, ONE = Known(0), Known(1)
 DICTS = (dict, OrderedDict)
 DICT_VIEWS = {getattr(cls, name): cls for cls in DICTS for name in ("keys", "values", "items")}
@@ -108,6 +109,14 @@ def is_missing(symbol: Symbol) -> bool:
 
 def is_array(symbol: Symbol) -> TypeGuard[Value]:
     return isinstance(symbol, Value) and isinstance(symbol.type, Array)
+
+
+def is_string(symbol: Symbol) -> bool:
+    return type(symbol.value) is str if isinstance(symbol, Known) else is_variable_string(symbol)
+
+
+def is_variable_string(symbol: Symbol) -> TypeGuard[Value]:
+    return isinstance(symbol, Value) and symbol.type == STRING
 
 
 def is_dynamic(symbol: Symbol) -> bool:

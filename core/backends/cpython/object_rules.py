@@ -9,7 +9,7 @@ from recursive.core.backends.cpython import assumptions, boxing, error_state, fi
 from recursive.core.backends.cpython.comparisons import are_equal, is_method
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import BOOL, I64, U64, Pointer, Reg
+from recursive.core.backends.llvm.emit import BOOL, I32, I64, U64, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper, keep, put
 from recursive.core.backends.llvm.values import ArrayValue, Held, Junction, widen
 from recursive.core.ir import Node
@@ -140,6 +140,23 @@ def _entry(rt: Runtime, slot: Pointer, mapping: Pointer, key: Pointer) -> Pointe
     found = rt.call("PyDict_GetItemWithError", mapping, key)
     rt.recover_if_null(found, python.UNBOUND)
     return keep(rt, slot, rt.retain(found))
+
+
+@RULES.of(objects.STRING_LENGTH)
+def _string_length(frame: PlanFrame, node: Node) -> Held:
+    return frame.rt.number("PyUnicode_GetLength", frame.pointer(node.inputs[0]), dtype=I64)
+
+
+@RULES.of(objects.CODE_POINT)
+def _code_point(frame: PlanFrame, node: Node) -> Held:
+    text, index = node.inputs
+    return frame.rt.number("PyUnicode_ReadChar", frame.pointer(text), frame.reg(index)).cast(I64)
+
+
+@RULES.of(objects.CHARACTER)
+def _character(frame: PlanFrame, node: Node) -> Held:
+    code = frame.reg(node.inputs[0]).cast(I32)
+    return frame.own(frame.rt.call("PyUnicode_FromOrdinal", code), node.result)
 
 
 @RULES.of(objects.SAME)

@@ -101,7 +101,7 @@ def _special(cx: Context, owner: Symbol, name: str) -> Symbol:
 @rule(len, forwards=True)
 def _len(cx: Context, sized: Symbol, /) -> Symbol:
     ir, sized = cx.ir, cx.member(sized)
-    if sequences.is_sequence(sized) or sequences.is_deque(sized):
+    if sequences.is_sequence(sized) or sequences.is_deque(sized) or symbols.is_string(sized):
         return as_symbol(sequences.length(cx, sized))
     if symbols.is_array(sized) or dicts.is_dict(sized) or symbols.is_built(sized, range):
         return as_symbol(iteration.length_of(cx, sized))

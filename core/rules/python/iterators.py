@@ -60,7 +60,8 @@ def _reversed(cx: Context, sequence: Symbol, /) -> Symbol:
     sequence = cx.member(sequence)
     if method := attributes.special_method(sequence, "__reversed__"):
         return calls.call(cx, method, [])
-    if not (is_array(sequence) or is_built(sequence, range) or sequences.is_sequence(sequence)):
+    is_indexed = is_array(sequence) or is_built(sequence, range) or symbols.is_string(sequence)
+    if not (is_indexed or sequences.is_sequence(sequence)):
         raise symbols.no_native_form("reversing", sequence)
     iteration.length_of(cx, sequence)
     cx.heap.reversed.add(sequence)

@@ -21,7 +21,7 @@ from recursive.core.ops.python import COMPARISONS, UNBOUND, Operator
 from recursive.core.rules import Context, Symbol, Unsupported
 from recursive.core.rules.numpy import indexing, matrices, ufuncs
 from recursive.core.rules.numpy.operands import as_operand, is_numeric
-from recursive.core.rules.python import numbers
+from recursive.core.rules.python import numbers, strings
 from recursive.core.rules.registry import fold, runs_user_code
 from recursive.core.specialise import attributes, calls, dicts, sequences, symbols
 from recursive.core.specialise.builder import Condition, as_condition, as_symbol
@@ -48,6 +48,10 @@ def unary(cx: Context, operator: Operator, operand: Symbol) -> Symbol:
 
 def binary(cx: Context, operator: Operator, left: Symbol, right: Symbol) -> Symbol:
     left, right, plain = cx.member(left), cx.member(right), operator.plain or operator
+    if symbols.is_string(left) or symbols.is_string(right):
+        if compared := strings.compare(cx, plain, left, right):
+            return compared
+        left, right = cx.loader.foldable([left, right])
     if _is_cheap_to_fold(plain, left, right) and (folded := fold(plain.reference, [left, right])):
         return folded
     with cx.atomically():
@@ -147,6 +151,7 @@ def is_equal_item(cx: Context, a: Symbol, b: Symbol) -> Condition:
     a, b = cx.member(a), cx.member(b)
     is_reflexive = [
         isinstance(side, Built)
+        or symbols.is_string(side)
         or (isinstance(side, Known) and side.value == side.value)
         or (isinstance(side, Value) and (type := scalar_type(side)) and type.dtype.kind != "f")
         for side in (a, b)
@@ -206,7 +211,9 @@ def truth(cx: Context, symbol: Symbol) -> Condition:
             result = cx.member(calls.call(cx, method, []))
             ir.guard(scalar_type(result) == BOOL)
             return as_condition(result)
-        is_sized = sequences.is_sequence(symbol) or dicts.is_dict(symbol) or cls in (range, deque)
+        is_sized = (
+            sequences.is_sequence(symbol) or dicts.is_dict(symbol) or cls in (range, deque, str)
+        )
         if is_sized or attributes.special_method(symbol, "__len__"):
             return truth(cx, calls.call(cx, Known(len), [symbol]))
     if hasattr(cls, "__bool__") or hasattr(cls, "__len__"):

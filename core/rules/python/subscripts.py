@@ -11,7 +11,7 @@ from recursive.core.ir import Value
 from recursive.core.objects.libraries import is_library
 from recursive.core.rules import Context, Size, Symbol, Unsupported, rule
 from recursive.core.rules.numpy import indexing, joins
-from recursive.core.rules.python import operators
+from recursive.core.rules.python import operators, strings
 from recursive.core.rules.registry import fold
 from recursive.core.specialise import attributes, calls, dicts, iteration, sequences, symbols
 from recursive.core.specialise.builder import Condition, as_condition, as_symbol
@@ -35,6 +35,10 @@ def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
         return sequences.item(cx, container, _position(cx, container, key))
     if dicts.is_dict(container):
         return _look_up(cx, container, key, cx.ir.exit)
+    if symbols.is_string(container):
+        if cx.target.keeps_objects and indexing.is_integer(key := cx.member(key)):
+            return sequences.item(cx, container, _position(cx, container, key))
+        container, key = cx.loader.foldable([container, key])
     if _has_constant_items(container) and (folded := fold(lambda c, k: c[k], [container, key])):
         return folded
     if class_of(container) in joins.BY_SUBSCRIPT:
@@ -112,6 +116,10 @@ def is_in(cx: Context, item: Symbol, container: Symbol) -> Condition:
     ir, container = cx.ir, cx.member(container)
     if dicts.is_dict(container):
         return not symbols.is_missing(dicts.lookup(cx, container, item))
+    if symbols.is_string(container):
+        if (found := strings.contains(cx, container, item := cx.member(item))) is not None:
+            return found
+        container, item = cx.loader.foldable([container, item])
     if isinstance(container, Known) and (folded := fold(lambda c, i: i in c, [container, item])):
         return as_condition(folded)
     with cx.atomically():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 from collections import deque
 from collections.abc import Container, Hashable, Iterable, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.objects.instances import instance_dict, is_module_class
+from recursive.core.objects.instances import is_module_class
 
 SIZED = (list, tuple, str, bytes, dict)
 """Each has its length in the same place."""
@@ -76,5 +77,8 @@ def _parts(item: Any) -> Iterable[object]:
         items = item.values() if type(item) is dict else item
         ends = (itertools.islice(it, _ITEMS_AT_EACH_END) for it in (items, reversed(items)))
         return {id(type(part)): part for part in [*itertools.chain(*ends)]}.values()
-    fields = instance_dict(item) if is_module_class(type(item)) else None
-    return [*fields.values()] if type(fields) is dict else ()
+    if not is_module_class(type(item)):
+        return ()
+    # Asking for its `__dict__` would make one, and slow Python's own access to its attributes.
+    parts = [part for part in gc.get_referents(item) if part is not type(item)]
+    return [*parts[0].values()] if [*map(type, parts)] == [dict] else parts

@@ -64,7 +64,7 @@ class Compilation:
         for residual in [*self._callees, *(entry[0] for entry in self._entries.values())]:
             residual.catch_up()
         for cache in self._inner_caches:
-            cache.restart_retries()
+            cache.negative.restart()
 
     def reset(self) -> None:
         """Drop the plans, unless other modules may need them. Then their guards will do."""

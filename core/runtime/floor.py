@@ -7,7 +7,7 @@ large as it has seen, and for many times as many calls as it took.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -18,6 +18,7 @@ from recursive.core.base.function import CallSlot
 from recursive.core.base.program import Program
 from recursive.core.base.trials import ORIGINAL, WATCHED, Trial
 from recursive.core.objects.kinds import Kinds, extent_of
+from recursive.core.runtime.negative_cache import BackOff
 from recursive.core.support.locking import compiler_at_work, on_demand
 
 _MAX_KINDS = 256
@@ -69,7 +70,7 @@ class Floor:
         self,
         residual: CallSlot,
         kinds: Kinds,
-        counter: Iterator[object],
+        counter: BackOff,
         following: Callable[..., Any],
     ) -> Callable[..., Any]:
         """Native code that does what `run` would, whenever there is a verdict."""

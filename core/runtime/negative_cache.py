@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from recursive.core.base.function import CallSlot
@@ -25,36 +25,43 @@ _TESTS = {
 }
 """By the number of parts of the kind."""
 
-Link = Callable[[CallSlot, Kinds, Iterator[object], Callable[..., Any]], Callable[..., Any]]
+Link = Callable[[CallSlot, Kinds, "BackOff", Callable[..., Any]], Callable[..., Any]]
 """Makes code that sends one kind of call to a slot while a counter lasts, and others onward."""
 
 
-class _BackOff:
+class BackOff:
     """A back-off counter, which expires after 1 call, after 64, after 4,096 and so on.
 
     The state may have changed by then, as when the first call made the weights.
     """
 
+    __slots__ = ("ticks", "until")
+    """Native code reads the first, straight after the object's header."""
+
     def __init__(self) -> None:
-        self.limit, self.ticks = 0, itertools.repeat(True, 0)
+        self.until, self.ticks = 0, itertools.repeat(True, 0)
 
     @property
     def calls(self) -> int:
-        return self.limit - operator.length_hint(self.ticks)
+        return self.until - operator.length_hint(self.ticks)
 
     def extend(self) -> None:
-        calls, self.limit = self.calls, min(max(self.limit * _RETRY_GROWTH, 1), _LAST_RETRY)
-        self.ticks = itertools.repeat(True, self.limit - calls)
+        calls, self.until = self.calls, min(max(self.until * _RETRY_GROWTH, 1), _LAST_RETRY)
+        self.ticks = itertools.repeat(True, self.until - calls)
 
 
 class NegativeCache:
     def __init__(self) -> None:
-        self._counters: dict[Kinds, _BackOff] = {}
+        self._counters: dict[Kinds, BackOff] = {}
         self._dropped_calls = 0
         self._texts: set[int] = set()
 
     def __contains__(self, kinds: Kinds) -> bool:
         return kinds in self._counters
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._counters
 
     @property
     def calls(self) -> int:
@@ -67,7 +74,7 @@ class NegativeCache:
         return [it for i, it in enumerate(arguments) if i not in self._texts or type(it) is not str]
 
     def limit(self, kinds: Kinds) -> int:
-        return counter.limit if (counter := self._counters.get(kinds)) else 0
+        return counter.until if (counter := self._counters.get(kinds)) else 0
 
     def skips(self, kinds: Kinds) -> bool:
         """Count a call, unless it is time to try compiling again."""
@@ -77,7 +84,7 @@ class NegativeCache:
         """Count a call that got no plan, and wait longer before the next attempt."""
         if kinds not in self and len(self._counters) >= _MAX_KINDS:
             self.discard(next(reversed(self._counters)))
-        self._counters.setdefault(kinds, _BackOff()).extend()
+        self._counters.setdefault(kinds, BackOff()).extend()
         self.skips(kinds)
         for position, kind in enumerate(kinds):
             if type(kind) is tuple and kind[0] is str:
@@ -91,19 +98,19 @@ class NegativeCache:
 
     def restart(self) -> None:
         for counter in self._counters.values():
-            counter.ticks = itertools.repeat(True, counter.limit)
+            counter.ticks = itertools.repeat(True, counter.until)
 
     def chain(
         self, link: Link, fallback: CallSlot, following: Callable[..., Any]
     ) -> Callable[..., Any]:
-        """`following`, behind links for the first few kinds. Make it again if a counter changes."""
+        """`following`, behind links for the first few kinds."""
         for kinds, counter in itertools.islice(self._counters.items(), _MAX_LINKS):
-            following = link(fallback, kinds, counter.ticks, following)
+            following = link(fallback, kinds, counter, following)
         return following
 
 
 def link_in_python(
-    fallback: CallSlot, kinds: Kinds, counter: Iterator[object], following: Callable[..., Any]
+    fallback: CallSlot, kinds: Kinds, counter: BackOff, following: Callable[..., Any]
 ) -> Callable[..., Any]:
     """A recursion that passes through this takes none of the C stack."""
     lengths = tuple(len(kind) if type(kind) is tuple else 1 for kind in kinds)
@@ -117,7 +124,7 @@ def _link_maker(lengths: tuple[int, ...]) -> Callable[..., Callable[..., Any]]:
     lines = [
         f"def make(counter, fallback, following, {kinds}):",
         f"    def link({arguments}):",
-        f"        if {' and '.join([*conditions, 'next(counter, False)'])}:",
+        f"        if {' and '.join([*conditions, 'next(counter.ticks, False)'])}:",
         "            run = fallback.run",  # Python looks up an attribute faster than a method
         f"            return run({arguments})",
         f"        return following({arguments})",

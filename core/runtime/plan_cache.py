@@ -27,7 +27,7 @@ from recursive.core.runtime.floor import Floor
 from recursive.core.runtime.negative_cache import NegativeCache, link_in_python
 from recursive.core.runtime.plan import Plan
 from recursive.core.runtime.residual import Residual
-from recursive.core.runtime.shared_cache import Decision, SharedCache
+from recursive.core.runtime.shared_cache import Decision, SharedCache, State
 from recursive.core.specialise.speculation import Profile
 from recursive.core.support import metrics
 from recursive.core.support.errors import CompileError, CompilerWarning, ScriptError
@@ -57,6 +57,7 @@ _SIDE_EXIT, _PROMISE = 2000, 5000
 """In nanoseconds: the cost of an exit, and what code that is warming up is hoped to save."""
 _EXITING = "most calls have left native code by a side exit"
 _FORBIDDEN = "`require_native=True` forbids leaving native code; `explain` lists all such places"
+_NO_FIT = object()
 
 
 class PlanCache(CallSlot):
@@ -81,6 +82,8 @@ class PlanCache(CallSlot):
         self._rejected: set[int] = set()
         """The digests of the plans that have not paid."""
         self.plans: list[Plan] = []
+        self._stock = iter(self._shared.lineage())
+        """The plans that it will probably borrow, copied now so that its first calls are quick."""
         self.negative = NegativeCache()
         self.misses = self._prepared = self._retirements = self._evictions = 0
         self._other_calls = 0
@@ -102,10 +105,6 @@ class PlanCache(CallSlot):
 
     def skip_warm_up(self) -> None:
         self._warms_up = False
-
-    def restart_retries(self) -> None:
-        self.negative.restart()
-        self._link()
 
     def analyse(self, arguments: Sequence[object]) -> Specialised:
         """What a call would run, leaving the cache as it is."""
@@ -132,6 +131,10 @@ class PlanCache(CallSlot):
             self._other_calls += 1
             self._meter.spent -= _PROMISE
             return self._residual.run(*arguments)
+        if likely := next(self._stock, None):
+            if (result := self._borrow(likely, arguments)) is not _NO_FIT:
+                return result
+            self._stock = iter(())
         if not self.negative.skips(kinds := self.negative.kinds_of(arguments)):
             return self._decide(kinds, arguments)
         if self._floor:
@@ -143,18 +146,8 @@ class PlanCache(CallSlot):
         for lost in [plan for plan in self.plans if plan.native.has_lost]:
             self._retire(lost)
         chain = self.run
-        # Only a call tells whether another module's plan fits.
-        for plan, profile, _ in self._shared.find(self._state()):
-            assert plan
-            if plan.native.has_lost:
-                self._rejected.add(plan.digest)
-                continue
-            try:
-                result = self._put_before(lambda *_: None, plan)(*arguments)
-            finally:
-                if plan.native.hits:
-                    self._borrow(plan, profile, kinds, chain)
-            if plan.native.hits:
+        for decision in self._shared.find(self._state()):
+            if (result := self._borrow(decision, arguments)) is not _NO_FIT:
                 return result
         with COMPILER:
             is_stale = self.run != chain  # another thread has decided something meanwhile
@@ -169,18 +162,35 @@ class PlanCache(CallSlot):
             return self._floor.run(self._residual, kinds, arguments)
         return self._residual.run(*arguments)
 
-    def _state(self) -> Hashable:
-        """All that the compiler's next decision rests on, besides the call."""
-        return self._profile.key(), len(self.plans), self._retirements
+    def _state(self) -> State:
+        return State(self._profile.key(), len(self.plans), self._retirements)
 
-    def _borrow(self, plan: Plan, profile: Profile, kinds: Kinds, chain: object) -> None:
+    @takes_over
+    def _borrow(self, decision: Decision, arguments: Sequence[object]) -> Any:
+        """Make the call with another module's plan, since only that tells whether it fits."""
+        plan, chain = decision.plan, self.run
+        assert plan
+        try:
+            return self._put_before(_no_fit, plan)(*arguments)
+        finally:
+            if plan.native.read_hits():
+                self._adopt(plan, decision.profile, chain, arguments)
+            elif plan.native.has_lost:
+                self._rejected.add(plan.digest)
+
+    def _adopt(
+        self, plan: Plan, profile: Profile, chain: Callable[..., Any], arguments: Sequence[object]
+    ) -> None:
         with COMPILER:
             if self.run != chain:  # another thread was quicker
                 self._other_calls += 1
                 return
-            self._profile = profile
-            self._add(plan)
-            self._count(kinds, plan)
+            self._profile, self.run = profile, self._put_before(chain, plan)
+            self.plans.append(plan)
+            if self.negative.is_empty:
+                self.misses += 1
+            else:
+                self._count(self.negative.kinds_of(arguments), plan)
 
     def _count(self, kinds: Kinds, plan: Plan | None) -> None:
         was_known = kinds in self.negative
@@ -191,7 +201,7 @@ class PlanCache(CallSlot):
             if self._floor:
                 self._floor.age(kinds, self.negative.limit(kinds))
             self.negative.add(kinds)
-        if was_known or not plan:
+        if was_known != (kinds in self.negative):
             self._link()
 
     def _try(self, plan: Plan, arguments: Sequence[object]) -> Any:
@@ -204,6 +214,7 @@ class PlanCache(CallSlot):
     # Compiling
 
     def _compile(self, arguments: Sequence[object]) -> Plan | None:
+        self._stock = iter(())
         self._make_room()
         if obstacle := self._obstacle():
             self._give_up(obstacle)
@@ -232,7 +243,7 @@ class PlanCache(CallSlot):
         calls = self.negative.limit(self.negative.kinds_of(arguments))
         return max(calls, _CALLS_TO_FORGET - 1), outline_of(self.negative.without_texts(arguments))
 
-    def _remember(self, states: set[Hashable], failure: Hashable, assumptions: Assumptions) -> None:
+    def _remember(self, states: set[State], failure: Hashable, assumptions: Assumptions) -> None:
         for state in states:
             self._shared.add((state, failure), Decision(None, self._profile, assumptions))
 
@@ -312,6 +323,7 @@ class PlanCache(CallSlot):
 
     def _remove(self, plan: Plan) -> None:
         self.plans.remove(plan)
+        self._stock = iter(())
         self._other_calls += plan.native.hits
         self._link()
 
@@ -351,6 +363,10 @@ class PlanCache(CallSlot):
                 self._rejected.add(plan.digest)
                 self._profile.trusts_examples = False
                 self._remove(plan)
+
+
+def _no_fit(*arguments: object) -> object:
+    return _NO_FIT
 
 
 def _has_loop(graph: Graph) -> bool:

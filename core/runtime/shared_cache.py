@@ -17,6 +17,14 @@ _MAX_DECISIONS = 256
 _MAX_FOR_ONE_KEY = 16
 
 
+class State(NamedTuple):
+    """Of a plan cache: all that the compiler's next decision rests on, besides the call."""
+
+    profile: Hashable
+    plans: int
+    retirements: int
+
+
 class Decision(NamedTuple):
     plan: Plan | None
     profile: Profile
@@ -35,6 +43,15 @@ class SharedCache:
 
     def find(self, key: Hashable) -> list[Decision]:
         return [decision.copy() for decision in self._decisions.get(key, ())]
+
+    def lineage(self) -> list[Decision]:
+        """The plans that a new cache has come by, in order, for as long as there was one way."""
+        found: list[Decision] = []
+        state = State(Profile().key(), 0, 0)
+        while len(known := self._decisions.get(state, ())) == 1:
+            found.append(known[0].copy())
+            state = State(known[0].profile.key(), len(found), 0)
+        return found
 
     def add(self, key: Hashable, decision: Decision) -> None:
         known, total = self._decisions.get(key, ()), sum(map(len, self._decisions.values()))

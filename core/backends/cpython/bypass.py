@@ -7,7 +7,7 @@ such links run the same code.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +24,8 @@ class Bypass(NamedTuple):
     kinds: Kinds
     limits: np.ndarray[Any, Any]
     """The greatest `extent_of` each argument."""
-    counter: Iterator[object]
-    """Each call takes an item, and with none left goes on to `following`."""
+    counter: object
+    """Its first slot has an iterator. Each call takes an item, or else goes on to `following`."""
     trial: Trial
     residual: CallSlot
     original: Callable[..., Any] | None
@@ -58,7 +58,8 @@ class _Emitter(Builtin):
             argument = (self.arguments + i).load_pointer()
             self._check_kind(argument, tuple_item(kinds, i))
             self._refuse_if(self._extent(argument) > (limits + i).load())
-        self._refuse_if((tick := self.call("PyIter_Next", self._field("counter"))).is_null)
+        ticks = _first_slot(self._field("counter"))
+        self._refuse_if((tick := self.call("PyIter_Next", ticks)).is_null)
         self.release(tick)
         with self.when(choice.eq(self.object(ORIGINAL))):
             skipped = self.number("PyLong_AsSsize_t", self._field("skipped"), dtype=I64)

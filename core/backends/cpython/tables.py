@@ -89,6 +89,5 @@ def table_of(assumptions: Assumptions) -> tuple[object, ...]:
         (namespace, tuple(values), tuple(values.values()))
         for namespace, values in assumptions.names.values()
     )
-    if not assumptions.classes and not assumptions.functions:
-        review()  # no word will ever ask for it
+    review()
     return _Table((review.words, review, namespaces))

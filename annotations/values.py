@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from recursive.annotations.identity import is_compiled_function as is_compiled_function
 from recursive.annotations.identity import is_singleton
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, DType, Instance, Scalar, Singleton, Type

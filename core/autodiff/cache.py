@@ -16,6 +16,7 @@ from recursive.core.autodiff.derivative import Derivative, derive
 from recursive.core.autodiff.normal_form import NormalForm
 from recursive.core.autodiff.runtime.guards import GuardFailure
 from recursive.core.autodiff.runtime.numerics import own_error_state
+from recursive.core.base.profile import Profile
 from recursive.core.base.program import Program
 from recursive.core.ir import Graph, Span, Value
 from recursive.core.objects.gradients import GuardFor, Positions, as_written
@@ -26,7 +27,6 @@ from recursive.core.specialise import calls, dicts
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.examples import example_of, laid_out
 from recursive.core.specialise.outcomes import Unsupported
-from recursive.core.specialise.speculation import Profile
 from recursive.core.specialise.symbols import (
     Built,
     Known,

@@ -16,7 +16,8 @@ from recursive.annotations.values import type_of
 from recursive.core.autodiff.ops import RESULT
 from recursive.core.autodiff.runtime.contents import has_parameters
 from recursive.core.autodiff.target import GradientTarget
-from recursive.core.base.program import Function
+from recursive.core.base.function import Function
+from recursive.core.base.profile import Profile
 from recursive.core.frontend.source import place_of
 from recursive.core.ir import Effect, Graph, Node, Op, Span, Value
 from recursive.core.objects.directives import Marked
@@ -37,7 +38,6 @@ from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.findings import GraphBreak
 from recursive.core.specialise.loading import is_plain_tuple, peek
-from recursive.core.specialise.speculation import Profile
 from recursive.core.specialise.symbols import (
     Known,
     Record,

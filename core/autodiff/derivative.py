@@ -22,7 +22,8 @@ from recursive.core.autodiff.spelling import NUMPY
 from recursive.core.autodiff.tapes import Tapes
 from recursive.core.autodiff.writer import DerivativeWriter, Expression, apply, call
 from recursive.core.base.bindings import Bindings
-from recursive.core.base.program import Function, Program
+from recursive.core.base.function import Function
+from recursive.core.base.program import Program
 from recursive.core.ir import Node, Span, Value
 from recursive.core.objects.gradients import cut_by_trace
 from recursive.core.ops import python

@@ -7,6 +7,7 @@ each here. One guard then checks them all.
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -67,6 +68,11 @@ class Assumptions:
     def __bool__(self) -> bool:
         return bool(self.names or self.classes or self.functions)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only their subjects. Whoever loads this must know that those are as they were here."""
+        names = tuple((namespace, tuple(values)) for namespace, values in self.names.values())
+        return _about, (names, tuple(self.classes), tuple(self.functions))
+
     def about_name(self, namespace: dict[str, Any], name: str) -> None:
         names = self.names.setdefault(id(namespace), Names(namespace, {}))
         names.values.setdefault(name, namespace.get(name, UNBOUND))
@@ -95,3 +101,19 @@ class Assumptions:
             all(map(operator.is_, definition_parts(fn), parts))
             for fn, parts in self.functions.items()
         )
+
+
+def _about(
+    names: Iterable[tuple[dict[str, Any], Iterable[str]]],
+    classes: Iterable[type],
+    functions: Iterable[FunctionType],
+) -> Assumptions:
+    assumptions = Assumptions()
+    for namespace, assumed in names:
+        for name in assumed:
+            assumptions.about_name(namespace, name)
+    for cls in classes:
+        assumptions.about_class(cls)
+    for fn in functions:
+        assumptions.about_function(fn)
+    return assumptions

@@ -13,6 +13,7 @@ from weakref import WeakSet
 
 from recursive.core.analysis.liveness import Liveness, ResumePoint
 from recursive.core.base.bindings import Bindings
+from recursive.core.base.call_slot import CallSlot as CallSlot
 from recursive.core.base.emitter import Emitter
 from recursive.core.base.resume import Resumer
 from recursive.core.base.tracebacks import EMISSION
@@ -29,18 +30,6 @@ _MODULE_IDENTITY = ("__name__", "__file__", "__package__", "__spec__", "__loader
 @functools.lru_cache(maxsize=256)
 def _compiled(annotation: str) -> CodeType:
     return compile(f"[{annotation}][0]", "<annotation>", "eval", dont_inherit=True)
-
-
-class CallSlot:
-    """Callers read `run` at each call, so no one has to tell them that it has changed.
-
-    It is the first slot, which native code finds straight after the object's header.
-    """
-
-    __slots__ = ("run",)
-
-    def __init__(self, run: Callable[..., Any]) -> None:
-        self.run = run
 
 
 class Emission:

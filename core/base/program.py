@@ -10,7 +10,6 @@ from collections.abc import Callable, Hashable, Mapping
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Protocol
 
-from recursive.core.base.function import Function
 from recursive.core.base.hierarchy import Hierarchy
 from recursive.core.base.tracebacks import EMISSION
 from recursive.core.base.trials import Meter
@@ -23,9 +22,8 @@ from recursive.core.support.stack import deep_stack
 if TYPE_CHECKING:
     from recursive.core.base.bindings import Bindings
     from recursive.core.base.callees import Callees
+    from recursive.core.base.function import Function
     from recursive.core.ir import Graph
-
-__all__ = ["Function", "Program"]
 
 
 class Intrinsic(Protocol):
@@ -156,6 +154,11 @@ class Program:
         cells = tuple(CellType() for _ in code.co_freevars)
         return self.function(FunctionType(code, namespace, closure=cells))
 
+    def origin_of(self, function: Function) -> tuple[Function, CodeType] | None:
+        """The Python function that this is, or is nested in, if there is one."""
+        origins = self._by_code.values()
+        return next((it for it in origins if it[0].bindings is function.bindings), None)
+
     def _sandbox_for(self, fn: FunctionType) -> Policy | None:
         stored = stored_in(fn.__globals__)  # loaded code takes its sandbox along
         sandbox = stored.sandbox if stored else self.sandbox
@@ -171,6 +174,8 @@ class Program:
         key = graph, id(bindings.namespace)
         with self.lock:
             if key not in self._by_graph:
+                from recursive.core.base.function import Function
+
                 self._by_graph[key] = function = Function(self, graph, bindings)
                 if self._on_compile:
                     with self.compiling():

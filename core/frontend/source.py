@@ -25,6 +25,7 @@ from typing import Any
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Source, Span
 from recursive.core.objects.introspection import code_objects
+from recursive.core.support import source_files
 from recursive.core.support.errors import CompileError
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -149,6 +150,9 @@ def _candidate_texts(function: FunctionType) -> Iterator[str]:
                 yield importlib.util.decode_source(Path(path).read_bytes())
             elif get_data:
                 yield importlib.util.decode_source(get_data(path))
+    for text in source_files.kept(code.co_filename):  # it may have been edited since a warm start
+        with contextlib.suppress(SyntaxError, ValueError):
+            yield importlib.util.decode_source(text)
 
 
 class _File:

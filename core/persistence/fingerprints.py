@@ -76,7 +76,7 @@ class Fingerprint:
         self._seen: set[tuple[int, _Depth]] = set()
         self._files: dict[str, bytes] = {}
         self._pending.mention([function.__name__] if function else ())
-        self._number(vars(builtins))
+        self._namespace(vars(builtins))
         self._walk((function, *data), _Depth.OUTLINE)
 
     @property
@@ -141,6 +141,11 @@ class Fingerprint:
         if id(value) not in self.numbers:
             self._with_identity(value, always=True)
         return self.numbers[id(value)]
+
+    def _namespace(self, namespace: dict[str, Any]) -> int:
+        """It is never opened as a whole. Only the names that code uses count."""
+        self._seen.update((self._number(namespace), depth) for depth in _Depth)
+        return self._number(namespace)
 
     def _with_identity(self, value: object, always: bool = False) -> object:
         """Give a number even to a scalar, since a profile may go by its identity.
@@ -210,7 +215,7 @@ class Fingerprint:
                 self._pending.add((fn, _Depth.GLOBALS))
         defaults = map(self._with_identity, (fn.__defaults__, fn.__kwdefaults__))
         return (
-            (self._number(code), self._text(fn), self._number(fn.__globals__), overloads),
+            (self._number(code), self._text(fn), self._namespace(fn.__globals__), overloads),
             self._refer_to_all(defaults, depth),
             self._attachments(fn),
         )
@@ -275,7 +280,7 @@ class Fingerprint:
     def _module(self, module: types.ModuleType) -> object:
         name = str(vars(module).get("__name__"))
         origin = versions.of_module(name) if is_library(module) else name
-        return origin, self._refer(type(module)), self._number(vars(module))
+        return origin, self._refer(type(module)), self._namespace(vars(module))
 
     def _member(self, member: enum.Enum, depth: _Depth) -> object:
         return "member", self._refer_by_name(attributes(member), depth)

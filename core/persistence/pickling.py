@@ -32,6 +32,8 @@ class Pickler(pickle.Pickler):
     def __init__(self, fingerprint: Fingerprint, shared: Mapping[str, object]) -> None:
         super().__init__(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
         self._file, self.fingerprint = file, fingerprint
+        self.named: dict[int, object] = {}
+        """The objects that it has named by their numbers."""
         self._shared = {id(value): name.encode() for name, value in shared.items()}
 
     def dumps(self, value: object) -> bytes:
@@ -47,10 +49,11 @@ class Pickler(pickle.Pickler):
         if kind in _VALUES or issubclass(kind, np.dtype | np.generic) or kind is _Owned:
             return None
         if id(value) not in self.fingerprint.numbers and (
-            kind is operator.itemgetter or _is_own(value)
+            kind in (operator.itemgetter, frozenset) or _is_own(value)
         ):
             return None
-        return self.fingerprint.require(value)
+        self.named[number := self.fingerprint.require(value)] = value
+        return number
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -74,6 +77,24 @@ class Pickler(pickle.Pickler):
             fields = (it for it in kind.__dataclass_fields__ if it not in _class_variables(kind))
             return _restore, (kind, *((name, getattr(value, name)) for name in fields))
         raise Unnameable(kind)
+
+
+class IdentityPickler(Pickler):
+    """For what holds the `id`s of objects, and can do no harm. Equal values give equal bytes."""
+
+    def __init__(self, fingerprint: Fingerprint) -> None:
+        super().__init__(fingerprint, {})
+        self.fast = True
+
+    def reducer_override(self, value: Any) -> Any:
+        """Mutable records are copied too."""
+        is_record = hasattr(type(value), "__dataclass_fields__") and hasattr(value, "__dict__")
+        return by_attributes(value) if is_record else super().reducer_override(value)
+
+    def persistent_id(self, value: Any) -> object:
+        if type(value) is int and value in self.fingerprint.numbers:
+            return ~self.fingerprint.numbers[value]
+        return super().persistent_id(value)
 
 
 def by_attributes(value: object) -> tuple[Any, ...]:
@@ -115,27 +136,28 @@ class Unpickler(pickle.Unpickler):
         self, pickled: bytes, objects: Sequence[Any] | Mapping[int, Any], shared: Mapping[str, Any]
     ) -> None:
         super().__init__(io.BytesIO(pickled))
-        self.objects, self._shared = objects, shared
+        self._objects, self._shared = objects, shared
 
     def persistent_load(self, name: Any) -> object:
         if type(name) is str:
             return sys.intern(name)
-        return self._shared[name.decode()] if type(name) is bytes else self.objects[name]
+        if type(name) is bytes:
+            return self._shared[name.decode()]
+        return self._objects[name] if name >= 0 else id(self._objects[~name])
 
 
-def dumps(value: object, pickler: Pickler) -> bytes:
-    """With the steps that number all that it names, and the digest that those must lead to."""
-    pickled = pickler.dumps(value)
-    return pickle.dumps((pickler.fingerprint.steps, pickler.fingerprint.digest, pickled))
+def seal(fingerprint: Fingerprint, *pickles: bytes) -> bytes:
+    """With the steps that number all that they name, and the digest that those must lead to."""
+    return pickle.dumps((fingerprint.steps, fingerprint.digest, pickles))
 
 
-def loads(entry: bytes, fingerprint: Fingerprint, shared: Mapping[str, object]) -> Any:
-    steps, digest, pickled = pickle.loads(entry)
+def unseal(entry: bytes, fingerprint: Fingerprint, shared: Mapping[str, object]) -> list[Any]:
+    steps, digest, pickles = pickle.loads(entry)
     for step in steps:
         fingerprint.take(step)
     if fingerprint.digest != digest:
         raise Unnameable("something that it names has changed")
-    return Unpickler(pickled, fingerprint.objects, shared).load()
+    return [Unpickler(it, fingerprint.objects, shared).load() for it in pickles]
 
 
 @contextmanager

@@ -19,8 +19,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from recursive.annotations.identity import is_compiled_function
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.annotations.values import is_compiled_function
 from recursive.core.ir import Value
 from recursive.core.library.facts import Fact, find
 from recursive.core.objects.libraries import is_library, user_bases

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any
 
+from recursive.core.backends.cpython.entry_points import NativeFunction
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.support import metrics
-
-if TYPE_CHECKING:
-    from recursive.core.backends.cpython.function import NativeFunction
 
 
 class Plan:
@@ -23,7 +21,7 @@ class Plan:
         digest: int,
     ) -> None:
         self.has_subroutines, self.digest = has_subroutines, digest
-        self._name, self.native, self.assumptions = name, native, assumptions
+        self.name, self.native, self.assumptions = name, native, assumptions
         metrics.count_at_exit(name, "native calls", native.read_hits)
         self.exits = 0
         self.tried_by: int | None = None
@@ -32,4 +30,7 @@ class Plan:
     def copy(self) -> Plan:
         """The same machine code, with its counters at zero."""
         native = self.native.copy()
-        return Plan(self._name, native, self.assumptions, self.has_subroutines, self.digest)
+        return Plan(self.name, native, self.assumptions, self.has_subroutines, self.digest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self.name, self.native, self.assumptions, self.has_subroutines, self.digest)

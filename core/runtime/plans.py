@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import gc
+import zlib
 from collections.abc import Sequence
 
 from recursive.core.analysis.queries import all_nodes, with_subroutines
 from recursive.core.base.function import Function
+from recursive.core.base.profile import Profile
 from recursive.core.ir import Graph
 from recursive.core.passes.legalise.driver import specialise_for
 from recursive.core.passes.pipeline import optimise
 from recursive.core.runtime.dumps import Dump
 from recursive.core.runtime.plan import Plan
 from recursive.core.specialise.specialiser import Specialised
-from recursive.core.specialise.speculation import Profile
 from recursive.core.specialise.target import Target
 from recursive.core.support import metrics
 
@@ -50,6 +52,7 @@ def build(result: Specialised, crossing: int | None = None) -> Plan:
 
 
 def digest(graph: Graph) -> int:
-    """Graphs that agree in this are taken to fare alike."""
-    steps = ((node.op.name, *(it.type for it in node.results)) for node in all_nodes(graph))
-    return hash(tuple(steps))
+    """Graphs that agree in this, in any process, are taken to fare alike."""
+    spelled, nodes = functools.cache(str), all_nodes(graph)
+    steps = [(node.op.name, *(spelled(it.type) for it in node.results)) for node in nodes]
+    return zlib.crc32(ascii(steps).encode())

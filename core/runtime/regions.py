@@ -16,8 +16,8 @@ from dataclasses import replace
 from types import ModuleType
 
 from recursive.core.analysis.liveness import free_values, leaves
-from recursive.core.base.function import CallSlot
-from recursive.core.base.program import Function
+from recursive.core.base.call_slot import CallSlot
+from recursive.core.base.function import Function
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.objects.libraries import is_library, is_library_code

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from recursive.core.base.function import CallSlot
+from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.tracebacks import as_continuation, takes_over
 from recursive.core.support.locking import on_demand
 

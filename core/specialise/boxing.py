@@ -15,11 +15,12 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from recursive.annotations.types import DYNAMIC, Dynamic, Instance
+from recursive.core.base.profile import Item
 from recursive.core.ir import Value
 from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import TypedBuilder
-from recursive.core.specialise.heap import CONTENTS, Heap, Item
+from recursive.core.specialise.heap import CONTENTS, Heap
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import Built, Items, Known, Record, Symbol, is_missing
 from recursive.core.support.deopt_recipes import FlatRecipe, RecipeStep, flatten, pack

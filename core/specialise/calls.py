@@ -11,7 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, cast
 
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.core.base.program import Function, Program
+from recursive.core.base.function import Function
+from recursive.core.base.program import Program
 from recursive.core.declarations import Overloads, overloads_of
 from recursive.core.ir import Value
 from recursive.core.objects.directives import Scripted, ScriptedObject, is_ignored, is_unused

@@ -11,7 +11,8 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DYNAMIC, INT, Singleton, Union
 from recursive.core.analysis.liveness import ResumeAt, leaves
 from recursive.core.base.assumptions import Assumptions
-from recursive.core.base.program import Function
+from recursive.core.base.function import Function
+from recursive.core.base.profile import Profile
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.objects.stored import NativePolicy, Policy
 from recursive.core.ops import control, objects
@@ -25,7 +26,7 @@ from recursive.core.specialise.heap import Heap
 from recursive.core.specialise.loading import Loader
 from recursive.core.specialise.outcomes import NeedsSplit, PathEnded, Undecided, Unsupported
 from recursive.core.specialise.patterns import JoinFailure
-from recursive.core.specialise.speculation import Profile, Speculation
+from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.symbols import Built, Known, Record, Symbol, describe, remedy_for
 from recursive.core.specialise.target import Target
 from recursive.core.support.errors import CallSite

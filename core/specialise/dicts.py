@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from recursive.core.base.profile import Item
 from recursive.core.ir import Value
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.boxing import SPENT
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.heap import CONTENTS, Item
+from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import DICTS, Record, Symbol, class_of, is_missing, lift
 from recursive.core.support.remedies import Remedy

@@ -12,12 +12,13 @@ from typing import NoReturn
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DYNAMIC, INT
+from recursive.core.base.profile import Item
 from recursive.core.ir import Attributes, Block, Node, Op, Value
 from recursive.core.ops import checks, control
 from recursive.core.specialise import merges, symbols
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder
 from recursive.core.specialise.findings import GraphBreak, Visit
-from recursive.core.specialise.heap import Heap, Item, LoopVariables, State
+from recursive.core.specialise.heap import Heap, LoopVariables, State
 from recursive.core.specialise.merges import Edge, Pattern, holes_in
 from recursive.core.specialise.outcomes import PathEnded
 from recursive.core.specialise.patterns import Hole, JoinFailure, abstract

@@ -11,7 +11,7 @@ from typing import Any
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.analysis.liveness import ResumeAt, ResumePoint
-from recursive.core.base.program import Function
+from recursive.core.base.function import Function
 from recursive.core.base.tracebacks import takes_over
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ops.subroutines import Unwinding
@@ -179,7 +179,8 @@ def _save(frame: InlinedFrame, entry: ResumeAt, recipe: Recipe) -> _SavedFrame:
     remaining = [symbol for loop in point.open_loops if (symbol := frame.loops[loop].remaining)]
     symbols = [*remaining, *(frame.values[value] for value in point.live)]
     replacement = recipe.box(frame.replacement) if frame.replacement else None
-    return _SavedFrame(frame.function, frame.graph, point, [*map(recipe.box, symbols)], replacement)
+    arguments = tuple(map(recipe.box, symbols))
+    return _SavedFrame(frame.function, frame.graph, point, arguments, replacement)
 
 
 def _raise_or_give(error: BaseException | None, result: object) -> object:

@@ -15,8 +15,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from typing import Any, NoReturn
 
-from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Instance
+from recursive.core.base.profile import Item
 from recursive.core.declarations import constants_of
 from recursive.core.ir import Node, Value
 from recursive.core.objects.finalisers import has_finaliser, held_by, is_watched
@@ -37,14 +37,6 @@ from recursive.core.specialise.symbols import (
     scalar_type,
 )
 from recursive.core.support.remedies import Remedy
-
-
-@dataclass(frozen=True)
-class Item:
-    """The field of a list or dict with this index or key. Other fields are attribute names."""
-
-    key: Hashable
-
 
 CONTENTS = "<contents>"
 """The one field of a list or an iterator that the compiled code made."""

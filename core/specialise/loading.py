@@ -20,6 +20,7 @@ from recursive.annotations.join import MAX_UNION_MEMBERS, join, members
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Singleton, Type
 from recursive.annotations.values import type_of
 from recursive.core.base.assumptions import Assumptions
+from recursive.core.base.profile import Profile
 from recursive.core.ir import Value
 from recursive.core.objects.directives import Marked
 from recursive.core.objects.instances import attributes
@@ -31,7 +32,7 @@ from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import TypedBuilder
 from recursive.core.specialise.outcomes import Restart, Unsupported
 from recursive.core.specialise.patterns import leaves
-from recursive.core.specialise.speculation import Profile, Speculation
+from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.symbols import DICTS, Built, Known, Record, Symbol, tuple_of
 from recursive.core.support.reachable import depth_first
 from recursive.core.support.remedies import Remedy
@@ -214,8 +215,9 @@ class Loader:
         """Take its code and defaults as they are or, if those keep changing, give its record."""
         if is_library(fn):
             return None
-        defaults = hash((id(fn.__defaults__), id(fn.__kwdefaults__)))
-        if not self._profile.has_varied(path := (id(fn), id(fn.__code__)), defaults):
+        path, names = (id(fn), id(fn.__code__)), ("__defaults__", "__kwdefaults__")
+        varied = [self._profile.has_varied((name, path), id(getattr(fn, name))) for name in names]
+        if not any(varied):
             self._assumptions.about_function(fn)
             return None
         with self._ir.at_entry():

@@ -10,11 +10,11 @@ from __future__ import annotations
 import types
 from typing import Any
 
+from recursive.core.base.profile import Item
 from recursive.core.objects.libraries import is_library_namespace
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import dicts
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.heap import Item
 from recursive.core.specialise.loading import is_foldable
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import Known, Symbol

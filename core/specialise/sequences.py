@@ -17,12 +17,13 @@ import numpy as np
 from recursive.annotations.types import DYNAMIC, INT, Instance, Scalar, Type
 from recursive.annotations.values import INT_RANGE
 from recursive.core.analysis.queries import operands
+from recursive.core.base.profile import Item
 from recursive.core.ir import Value
 from recursive.core.ops import arrays, control, objects, python
 from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import Size, as_symbol
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.heap import CONTENTS, Item
+from recursive.core.specialise.heap import CONTENTS
 from recursive.core.specialise.loading import contents, is_plain_tuple
 from recursive.core.specialise.outcomes import Restart, Unsupported
 from recursive.core.specialise.symbols import (

@@ -21,14 +21,15 @@ from itertools import dropwhile
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.analysis.queries import all_nodes
 from recursive.core.base.assumptions import Assumptions
-from recursive.core.base.program import Function
+from recursive.core.base.function import Function
+from recursive.core.base.profile import Profile
 from recursive.core.ir import Block, Effect, Graph, Node
 from recursive.core.ops import control, python, routines
 from recursive.core.specialise import subroutines
 from recursive.core.specialise.context import Context, Rules
 from recursive.core.specialise.findings import GraphBreak, Visit
 from recursive.core.specialise.outcomes import PathEnded, Restart, TooLarge
-from recursive.core.specialise.speculation import Profile, Speculation
+from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.target import Target
 from recursive.core.support.errors import CallSite
 from recursive.core.support.remedies import Remedy

@@ -1,14 +1,14 @@
-"""Speculation facts for one graph (`Speculation`), and the profile kept from plan to plan."""
+"""Speculation facts for one graph."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import field, replace
-from typing import cast
+from dataclasses import field
 
 from recursive.annotations.join import join
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.annotations.types import Array, Type
+from recursive.annotations.types import Type
+from recursive.core.base.profile import Profile as Profile
 from recursive.core.ir import Node
 from recursive.core.specialise.outcomes import Restart, TooLarge, Unroll
 
@@ -16,8 +16,6 @@ MAX_WORK = 150_000
 """Nodes visited and emitted in all the attempts at one graph, besides `_WORK_PER_NODE`."""
 _WORK_PER_NODE = 8
 """For each generic node that is reached. Long code may take long, and only copying is rationed."""
-_FEW_VALUES = 12
-"""Of one string, which may each have a plan. That leaves room for a plan that takes the rest."""
 
 
 @dataclass
@@ -68,38 +66,3 @@ class Speculation:
         joined = join(self.stored.get(key, type), type)
         self.count += joined != self.stored.get(key)
         self.stored[key] = joined
-
-
-@dataclass
-class Profile:
-    """The arguments of earlier plans. A size, int or string is a constant until another is seen."""
-
-    _seen: dict[Hashable, object] = field(default_factory=dict)
-    trusts_examples: bool = True
-    """Whether the objects that are picked at run time may be assumed to keep their sizes."""
-    calls_subroutines: bool = True
-
-    def copy(self) -> Profile:
-        return replace(self, _seen=dict(self._seen))
-
-    def key(self) -> Hashable:
-        return frozenset(self._seen.items()), self.trusts_examples, self.calls_subroutines
-
-    def has_varied(self, path: Hashable, value: int | str) -> bool:
-        if self._seen.setdefault(path, value) != value:
-            self._seen[path] = None
-        return self._seen[path] is None
-
-    def is_among_few(self, path: Hashable, value: str) -> bool:
-        """Whether this is one of the first few values here that have been asked about."""
-        seen = cast(frozenset[str], self._seen.get(key := (path, "values"), frozenset()))
-        if len(seen) < _FEW_VALUES:
-            self._seen[key] = seen = seen | {value}
-        return value in seen
-
-    def generalise(self, path: Hashable, array: Array) -> Array:
-        shape = tuple(
-            None if size != 1 and self.has_varied((path, array.rank, axis), size or 0) else size
-            for axis, size in enumerate(array.shape)
-        )
-        return replace(array, shape=shape)

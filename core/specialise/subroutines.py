@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from recursive.annotations.types import BOOL, DYNAMIC, Type
 from recursive.core.analysis.liveness import ResumeAt
 from recursive.core.analysis.queries import callees_in, holds_array
-from recursive.core.base.program import Function
+from recursive.core.base.function import Function
 from recursive.core.ir import Block, Value
 from recursive.core.ops import checks, control, objects, subroutines
 from recursive.core.specialise import merges

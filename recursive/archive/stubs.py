@@ -17,7 +17,8 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.core.base.program import Function, Program
+from recursive.core.base.function import Function
+from recursive.core.base.program import Program
 from recursive.core.frontend.source import Location, source_from_text
 from recursive.core.ir import Graph, Source, Span
 from recursive.core.objects.introspection import code_objects, spelled_in

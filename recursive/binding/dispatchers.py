@@ -17,7 +17,7 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.binding.wrappers import CALLEE, Expectation, make_wrapper
 from recursive.core.backends.cpython.entry_points import Expected, Trampoline
 from recursive.core.base.assumptions import Assumptions
-from recursive.core.base.function import CallSlot
+from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.tracebacks import tidy
 from recursive.core.declarations import Overloads, signature_for_callers
 from recursive.core.objects.directives import is_ignored, is_unused

@@ -14,12 +14,13 @@ from recursive.binding.callables import ScriptCallable
 from recursive.binding.script_module import ScriptModule, main_entry
 from recursive.binding.session import Session
 from recursive.convert.object_graph import Share
-from recursive.core.base.program import Function
+from recursive.core.base.function import Function
+from recursive.core.base.profile import Profile
 from recursive.core.ir import Graph
 from recursive.core.objects.instances import CONTAINERS, contents, entries, is_model_class
 from recursive.core.passes.legalise.driver import specialise_for
 from recursive.core.specialise.specialiser import Specialised
-from recursive.core.specialise.speculation import Profile, Speculation
+from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.target import Target
 from recursive.core.support.errors import ArgumentError, ExportError
 from recursive.slots import Keys, unwrap

@@ -14,12 +14,13 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type
 from recursive.annotations.values import is_machine_dtype, type_of
 from recursive.core.analysis import queries
+from recursive.core.base.profile import Item
 from recursive.core.ir import Value
 from recursive.core.ops import objects
 from recursive.core.rules.numpy.operands import copy
 from recursive.core.specialise import dicts, sequences
 from recursive.core.specialise.context import Context
-from recursive.core.specialise.heap import CONTENTS, Field, Item, State
+from recursive.core.specialise.heap import CONTENTS, Field, State
 from recursive.core.specialise.loading import is_plain_class, is_plain_tuple
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.symbols import (

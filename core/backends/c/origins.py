@@ -24,10 +24,11 @@ from recursive.annotations.values import type_of
 from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import FlowGraph
 from recursive.core.backends.c.phases import Phases
+from recursive.core.base.profile import Item
 from recursive.core.ir import Effect, Graph, Node, Value
 from recursive.core.ops import checks, control, kernels, objects, python
 from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise.heap import Field, Item, peek_field
+from recursive.core.specialise.heap import Field, peek_field
 
 Root = Singleton | Value
 Content = Singleton | Value

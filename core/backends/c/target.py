@@ -18,11 +18,12 @@ from recursive.core.backends.c.phases import (
     put_together,
     take_apart,
 )
+from recursive.core.base.profile import Item
 from recursive.core.ir import Block, Node, Value
 from recursive.core.ops import checks, control, objects, routines
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.flow import Symbols
-from recursive.core.specialise.heap import Field, Item
+from recursive.core.specialise.heap import Field
 from recursive.core.specialise.loading import Trust
 from recursive.core.specialise.outcomes import Unsupported
 from recursive.core.specialise.patterns import JoinFailure

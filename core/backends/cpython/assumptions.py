@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from recursive.core.backends.cpython import fields
 from recursive.core.backends.cpython.tables import TableItem, Word
-from recursive.core.backends.cpython.tables import table_of as table_of
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import I32, I64, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper, length_of, tuple_item

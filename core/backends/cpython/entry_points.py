@@ -1,12 +1,13 @@
-"""The ways from Python into machine code that are the same for every program.
+"""The ways from Python into machine code, which need none of the code that emits it.
 
-Their code comes from the disk if it can, and only otherwise is its emitter imported.
+Those that are the same for every program come from the disk if they can, as plans do.
 """
 
 from __future__ import annotations
 
 import enum
 import functools
+import operator
 from collections.abc import Callable, Sequence, Set
 from typing import Any
 
@@ -16,7 +17,8 @@ from recursive.core.backends.cpython import tables
 from recursive.core.backends.llvm import abi, cache
 from recursive.core.backends.llvm.linker import Linked
 from recursive.core.base.assumptions import Assumptions
-from recursive.core.base.function import CallSlot
+from recursive.core.base.call_slot import CallSlot
+from recursive.core.base.trials import MAX_LOSS
 from recursive.core.persistence import pickling, versions
 from recursive.core.persistence.fingerprints import Fingerprint
 from recursive.core.support.locking import compiler_at_work
@@ -84,6 +86,74 @@ class Trampoline:
             self._state[State.TARGET] = target
 
 
+FALLBACK, ON_EXIT, METER = range(3)
+"""The items of a `NativeFunction`'s callbacks."""
+
+Counter = np.ndarray[Any, np.dtype[np.int64]]
+_UNREAD = np.zeros(1, np.int64)
+
+
+class NativeFunction:
+    """A compiled graph. `builtin` takes one positional argument for each of its parameters.
+
+    It holds its code, its constants and its fallback, and does not need this object.
+    """
+
+    def __init__(self, name: str, code: Linked, saved: Counter | None = None) -> None:
+        self._name, self._code = name, code
+        self._saved = np.zeros(1, np.int64) if saved is None else saved
+        """By it and its copies, in nanoseconds, if it keeps count."""
+        self._callbacks: list[Any] = [_no_fallback, operator.call, _UNREAD]
+        hits = np.zeros(1, np.int64)
+        self.read_hits: Callable[[], int] = hits.item
+        """Gives `hits`, and keeps nothing else alive."""
+        self.builtin = code.builtin(name, self._callbacks, hits, self._saved, takes_keywords=False)
+
+    def copy(self) -> NativeFunction:
+        """The same code, with no hits and no callbacks."""
+        return NativeFunction(self._name, self._code, self._saved)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NativeFunction, (self._name, self._code)
+
+    @property
+    def constants(self) -> tuple[object, ...]:
+        return self._code.table
+
+    def link(
+        self,
+        fallback: Callable[..., Any],
+        on_exit: Callable[..., Any] = operator.call,
+        meter: Counter = _UNREAD,
+    ) -> None:
+        """`fallback` is called instead, with the same arguments, when an entry guard fails.
+
+        `on_exit` finishes a call after a side exit, given its `resume` and the arguments for that.
+        What each call saves is added to `meter`.
+        """
+        self._callbacks[:] = fallback, on_exit, meter
+
+    def charge(self, cost: int) -> None:
+        """Count time that was lost outside native code."""
+        if self._saved.item():
+            self._saved -= cost
+            self._callbacks[METER] -= cost
+
+    @property
+    def has_lost(self) -> bool:
+        """Then it passes on every call."""
+        return bool(self._saved.item() < -MAX_LOSS)
+
+    @property
+    def hits(self) -> int:
+        """How many calls did not go to the fallback."""
+        return self.read_hits()
+
+
+def _no_fallback(*arguments: object) -> None:
+    raise TypeError("the arguments do not fit this native function, and it has no fallback")
+
+
 def speed_up(cls: type, field: abi.PyType) -> None:
     """Put one of the functions of `handle_slots.py` in a field of a class of handles."""
     _installer(field)(id(cls) + field)
@@ -116,9 +186,9 @@ def _stored(name: str, emit: Callable[[], Sequence[Linked]]) -> Sequence[Linked]
         key = versions.of_environment() + name
         if entry := cache.read(key):
             with pickling.unless_impossible():
-                found: Sequence[Linked] = pickling.loads(entry, Fingerprint(), tables.SHARED)
-                return found
+                return tuple(pickling.unseal(entry, Fingerprint(), tables.SHARED)[0])
         code = tuple(emit())
         with pickling.unless_impossible():
-            cache.write(key, pickling.dumps(code, pickling.Pickler(Fingerprint(), tables.SHARED)))
+            pickler = pickling.Pickler(Fingerprint(), tables.SHARED)
+            cache.write(key, pickling.seal(pickler.fingerprint, pickler.dumps(code)))
         return code

@@ -21,7 +21,7 @@ from recursive.core.backends.cpython import arena, boxing, free_list
 from recursive.core.backends.cpython.calling import Link, SharedWord
 from recursive.core.backends.cpython.free_list import FreeList
 from recursive.core.backends.cpython.safepoints import Safepoints
-from recursive.core.backends.llvm import abi, ndarrays, pool
+from recursive.core.backends.llvm import abi, ndarrays, pool, pool_state
 from recursive.core.backends.llvm.contexts import FunctionContext, LoweringTable
 from recursive.core.backends.llvm.emit import (
     I32,
@@ -282,7 +282,7 @@ class PlanFrame(FunctionContext):
                 self.safepoints.note_loads()
                 thread.set(rt.call("PyEval_SaveThread"))
         sizes = rt.index(count), rt.index(scratch_bytes), is_large.cast(I64)
-        run = rt.link(pool.RUN, pool.address_of_run())
+        run = rt.link(pool.RUN, pool_state.start, pool.machine_code())
         status = rt.number(run, rt.address_of(task), context, *sizes)
         if releases:
             with rt.when(is_large):

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.types import Scalar
 from recursive.core.analysis import heap_effects, queries
-from recursive.core.backends.cpython import assumptions, error_state
+from recursive.core.backends.cpython import assumptions, error_state, tables
 from recursive.core.backends.cpython.calling import Link, SharedWord
 from recursive.core.backends.cpython.comparisons import are_interchangeable
 from recursive.core.backends.llvm import abi
@@ -59,7 +59,7 @@ class Safepoints:
         self._slots = frame.new_slot(count=len(_SafepointSlot))
         self.defers_writes: bool = graph.body.nodes[0].attrs.get("_defers_writes", False)
         checked = (n.attrs["_assumptions"] for n in graph.body.nodes if "_assumptions" in n.attrs)
-        self.assumptions = next(map(assumptions.table_of, checked), None)
+        self.assumptions = next(map(tables.table_of, checked), None)
         """The table that the prologue checks."""
         has_any = any(map(queries.safepoint_of, queries.all_nodes(graph)))
         prologue = queries.prologue(graph) if has_any else []

@@ -16,7 +16,7 @@ from __future__ import annotations
 import enum
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from llvmlite import ir
@@ -231,10 +231,6 @@ def machine_code() -> Loaded:
     _emit_run(module := ir.Module())
     state = Import(_STATE, pool_state.address_of_state, (_STATE_BYTES,))
     return jit.load(module, RUN, imports=(state, Import(_LIMIT, pool_state.address_of_limit)))
-
-
-def address_of_run() -> Callable[[], int]:
-    return functools.partial(pool_state.start, machine_code())
 
 
 def new_task(code: Code) -> ir.Function:

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from recursive.core.analysis.queries import with_subroutines
-from recursive.core.base.program import Function
+from recursive.core.base.function import Function
+from recursive.core.base.profile import Profile
 from recursive.core.ir import Graph
 from recursive.core.passes.legalise.doubtful_copies import observable_copies
 from recursive.core.passes.legalise.lambda_lifting import lift_lambdas
 from recursive.core.passes.legalise.structural_ops import expand_structural_ops
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.specialiser import Specialised, specialise
-from recursive.core.specialise.speculation import Profile, Speculation
+from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.target import Target
 
 

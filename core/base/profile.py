@@ -1,0 +1,57 @@
+"""What earlier calls have shown, by the path from the arguments to each value."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import field, replace
+from typing import TYPE_CHECKING, cast
+
+from recursive.annotations.lazy_dataclasses import dataclass
+
+if TYPE_CHECKING:
+    from recursive.annotations.types import Array
+
+_FEW_VALUES = 12
+"""Of one string, which may each have a plan. That leaves room for a plan that takes the rest."""
+
+
+@dataclass(frozen=True)
+class Item:
+    """The field of a list or dict with this index or key. Other fields are attribute names."""
+
+    key: Hashable
+
+
+@dataclass
+class Profile:
+    """The arguments of earlier plans. A size, int or string is a constant until another is seen."""
+
+    _seen: dict[Hashable, object] = field(default_factory=dict)
+    trusts_examples: bool = True
+    """Whether the objects that are picked at run time may be assumed to keep their sizes."""
+    calls_subroutines: bool = True
+
+    def copy(self) -> Profile:
+        return replace(self, _seen=dict(self._seen))
+
+    def key(self) -> Hashable:
+        return frozenset(self._seen.items()), self.trusts_examples, self.calls_subroutines
+
+    def has_varied(self, path: Hashable, value: int | str) -> bool:
+        if self._seen.setdefault(path, value) != value:
+            self._seen[path] = None
+        return self._seen[path] is None
+
+    def is_among_few(self, path: Hashable, value: str) -> bool:
+        """Whether this is one of the first few values here that have been asked about."""
+        seen = cast(tuple[str, ...], self._seen.get(key := (path, "values"), ()))
+        if len(seen) < _FEW_VALUES and value not in seen:
+            self._seen[key] = seen = (*seen, value)
+        return value in seen
+
+    def generalise(self, path: Hashable, array: Array) -> Array:
+        shape = tuple(
+            None if size != 1 and self.has_varied((path, array.rank, axis), size or 0) else size
+            for axis, size in enumerate(array.shape)
+        )
+        return replace(array, shape=shape)

@@ -1,0 +1,131 @@
+"""The plans of one entry on disk, with which a later process needs no parser and no compiler.
+
+They are filed under a fingerprint of the function and its arguments, and the state of the plan
+cache, as in the shared cache. Each comes with proof that what it has folded is unchanged, and
+guards the rest itself. So the worst that a wrong entry can do is not to fit.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from recursive.core.backends.cpython import tables
+from recursive.core.backends.llvm import cache
+from recursive.core.base.program import Program
+from recursive.core.base.tracebacks import takes_over
+from recursive.core.persistence import pickling, versions
+from recursive.core.persistence.fingerprints import Fingerprint
+from recursive.core.runtime.shared_cache import Decision
+from recursive.core.support.locking import on_demand
+from recursive.core.support.stack import deep_stack
+
+_MAX_VARIANTS = 8
+"""Under one key. They differ in what an outline leaves out, such as the values of globals."""
+
+
+class _Variant(NamedTuple):
+    sizes: bytes
+    entry: bytes
+
+
+class DiskCache:
+    def __init__(self, fn: FunctionType, program: Program, require_native: bool) -> None:
+        self._fn, self._code, self._program = fn, fn.__code__, program
+        self._options = require_native, program.check_types
+        self._shared = {**tables.SHARED, "program": program}
+
+    def run_unless_passed(self, checks: Callable[[], None], receiver: object) -> None:
+        """`checks` are those of `script`, which look at no more than a fingerprint does."""
+        key = None
+        if self._is_on:
+            with deep_stack(), pickling.unless_impossible():
+                key = self._key_of_checks(receiver)
+        if not key or cache.read(key) is None:
+            checks()
+            if key:
+                cache.write(key, b"")
+
+    def find(self, state: object, arguments: Sequence[object], is_sure: bool) -> list[Decision]:
+        """The plans that may fit the call or, if `is_sure`, those made for one just like it."""
+        if self._is_on:
+            with deep_stack(), pickling.unless_impossible():
+                fingerprint = Fingerprint(self._fn, *arguments)
+                variants, sizes = _read(self._key(fingerprint, state)), fingerprint.sizes
+                found = self._restore([it for it in variants if it.sizes == sizes], fingerprint)
+                others = [it for it in variants if it.sizes != sizes and not is_sure]
+                return found or self._restore(others, fingerprint)
+        return []
+
+    def add(self, state: object, arguments: Sequence[object], decision: Decision) -> None:
+        """The plan must not have run yet, or the arguments may have changed."""
+        if self._is_on:
+            with deep_stack(), pickling.unless_impossible():
+                from recursive.core.runtime import plan_pickling
+
+                fingerprint = Fingerprint(self._fn, *arguments)
+                entry = plan_pickling.dumps(decision, fingerprint.copy(), self._shared)
+                key = self._key(fingerprint, state)
+                variants = dict.fromkeys([_Variant(fingerprint.sizes, entry), *_read(key)])
+                cache.write(key, pickle.dumps([*map(tuple, variants)][:_MAX_VARIANTS]))
+
+    @property
+    def _is_on(self) -> bool:
+        return self._fn.__code__ is self._code and cache.may_skip_compiler()
+
+    def _key_of_checks(self, receiver: object) -> str | None:
+        fingerprint = Fingerprint(self._fn, receiver)
+        return self._key(fingerprint, "checks") if fingerprint.is_complete else None
+
+    def _key(self, fingerprint: Fingerprint, state: object) -> str:
+        frozen = sorted((cls.__qualname__, name) for cls, name in self._program.frozen)
+        spelled = pickling.IdentityPickler(fingerprint.copy()).dumps(state)
+        return ascii(
+            (versions.of_environment(), fingerprint.digest, self._options, frozen, spelled)
+        )
+
+    def _restore(self, variants: Sequence[_Variant], fingerprint: Fingerprint) -> list[Decision]:
+        found = []
+        for variant in variants:
+            with pickling.unless_impossible():
+                plan, profile = pickling.unseal(variant.entry, fingerprint.copy(), self._shared)
+                self._program.classes.update(plan.assumptions.classes)
+                found.append(Decision(plan, profile, plan.assumptions))
+        return found
+
+
+def _read(key: str) -> list[_Variant]:
+    return [*map(_Variant._make, pickle.loads(entry))] if (entry := cache.read(key)) else []
+
+
+class PickledResumes:
+    """All those of a plan. They refer to generic graphs, so they wait for its first side exit."""
+
+    def __init__(self, pickled: bytes, program: Program, *objects: tuple[int, object]) -> None:
+        self._pickled, self._program, self._objects = pickled, program, objects
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PickledResumes, (self._pickled, self._program, *self._objects)
+
+    @on_demand
+    def all(self) -> Sequence[Callable[..., Any]]:
+        shared: Mapping[str, object] = {**tables.SHARED, "program": self._program}
+        with deep_stack():
+            return tuple(pickling.Unpickler(self._pickled, dict(self._objects), shared).load())
+
+
+class LateResume:
+    """Takes the place of one of them in the plan's table."""
+
+    def __init__(self, resumes: PickledResumes, position: int) -> None:
+        self._resumes, self._position = resumes, position
+
+    @takes_over
+    def __call__(self, *arguments: object) -> Any:
+        return self._resumes.all[self._position](*arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        """For the caller of a subroutine, which finishes that one's frames too."""
+        return getattr(self._resumes.all[self._position], name)

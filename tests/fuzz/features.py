@@ -184,6 +184,26 @@ HANDLERS = Feature(
     callees=("ignored", "callback"),
 )
 
+PYTHON_CALLS = Feature(
+    "calls into Python",
+    evidence=r"print\(|look\(|meddle\(|cached\(|fickle\(|touch\(|ignored\(|sorted\(|f\"",
+    statements=choices("""
+        for !j in range(5):\\n    $odd$loop ; for !j in range(len(x)):$loop\\n    $odd
+        for !j in range(6):$loop\\n    if #j % 2:\\n        $odd ; $odd ; if $B:\\n    $odd
+        for !j in range(5):\\n    if $B:\\n        $odd\\n        $odd$loop
+        for !j, !F in enumerate($W):$loop\\n    if #F > $F:\\n        $odd\\n    $odd
+        for !j in range(4):\\n    self.count += 1\\n    $odd\\n    #F += self.count * self.rate
+        for !j in range(4):\\n    self.bias = $W\\n    $odd\\n    #F += self.bias[0]
+        for !j in range(4):\\n    try:\\n        $odd\\n    except $error:\\n        $odd
+        for !F in $reals:\\n    for !j in range(3):\\n        if $B:\\n            $odd$loop
+        for !C in #S:\\n    for !j in range(2):\\n        #C.total += $F\\n        $odd
+        for !F, !N in zip($V, $K):\\n    if $B:\\n        continue\\n    $odd$loop
+        for !j in range(3):\\n    x = #step(x, #j)\\n    $odd ; $while\\n    $odd
+        !L = $L\\n!D = $D\\n!R = $R\\nfor !j in range(3):\\n    $odd$loop
+    """),
+    callees=("ignored",),
+)
+
 SIGNALS = Feature(
     "signals",
     evidence=r"\.wait\(",

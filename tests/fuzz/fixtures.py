@@ -50,11 +50,80 @@ def outside(value):
     return value
 
 
+@recursive.ignore
+def look(state, *values):
+    """Notes all that native code should have written by now."""
+    seen = state.count, state.total, state.rate, state.bias, state.history, state.table, state.last
+    state.clock.write((seen, values))
+    return state.count / 2
+
+
+@recursive.ignore
+def meddle(state, number):
+    """Changes one of the things that native code may be holding on to."""
+    match number % 9:
+        case 0:
+            state.count += 1
+        case 1:
+            state.rate = -state.rate
+        case 2:
+            state.bias = state.bias[::-1]
+        case 3:
+            state.bias[0] += 1
+        case 4:
+            state.history.append(0.5)
+        case 5:
+            state.table["a"] += 1
+        case 6:
+            state.flag, state.last = not state.flag, 1.5
+        case 7:
+            state.arrays.reverse()
+    return 0.25
+
+
+@recursive.ignore
+def touch(state, value):
+    """Changes its argument or keeps it, in turn."""
+    state.clock.write(type(value).__name__)
+    if len(state.clock.notes) % 3 == 0:
+        state.clock.kept = None if callable(value) else value
+    elif isinstance(value, list):
+        value.reverse()
+    elif isinstance(value, dict):
+        value["b"] += 1
+    elif isinstance(value, Pair):
+        value.gain += 1
+    elif isinstance(value, np.ndarray) and value.flags.writeable:
+        value[:1] = 1
+    elif callable(value):
+        value(1)
+    return value
+
+
+@functools.cache
+def cached(number):
+    return number / 4
+
+
+@recursive.ignore
+def fickle(number):
+    """Gives numbers of several types, or raises."""
+    return (0.5, 2, np.float32(1.5))[number % 4]
+
+
 class Clock:
     """Provokes a side exit at any chosen moment of a call, without changing its answer."""
 
+    notes = ()
+
     def __init__(self):
         self.left = 0
+
+    @recursive.ignore
+    def write(self, text):
+        """As a file's. What was written shows in the state."""
+        self.notes += (str(text),)
+        return len(self.notes) % 3
 
     def tick(self):
         """Zero, by way of an int past 64 bits when the time is up."""

@@ -238,6 +238,18 @@ WORDS = {
     "error": choices("""
         Exception ; Exception ; (IndexError, ZeroDivisionError) ; (ArithmeticError, LookupError)
     """),
+    "odd": choices("""
+        print($I, #F, file=self.clock) ; print(f"{$I}: {$F:.2f} {#W}", file=self.clock) ; look(self)
+        look(self, #V, #L) ; look(self, #D, #R.gain) ; look(self, [$F, #W], {"a": $I})
+        look(#C, #T) ; look(self, #P) ; #F += look(self) ; self.kept = f"{#F}" ; #I += len(f"{$I}")
+        meddle(self, $I) ; meddle(self, #j) ; meddle(#C, $I) ; #F += meddle(self, #j) ; fickle(#j)
+        #F += cached($I % 4) ; #I = cached($I % 3) > 1 ; #F = fickle($I % 3) ; #F += fickle(#j)
+        #V = #ignored(self, #V, $I) ; #ignored(#C, x) ; #W = touch(self, #W) ; touch(self, #V[::2])
+        touch(self, #L) ; touch(self, #D) ; touch(self, #R) ; touch(self, #H) ; touch(self, [#W])
+        #F, #V = touch(self, ($F, $V)) ; #I += len({$I, $I, 1}) ; touch(self, #g)
+        #F += sorted($reals, key=lambda q: q * i)[0] ; #L = sorted($reals, key=self.clock.write)
+        self.mode = "AB"[$I % 2].lower() ; #D[str($I % 2)] = $F
+    """),
     "risk": choices("""
         !F = $V[$I] ; !I = 6 // ($I % 3) ; !F = 1.5 / ($I % 2) ; #W[$I] = $F ; !F = $L[$I]
         if $B:\\n    raise KeyError($I) ; !F = #O + 1 ; #F += #G[$I, #j] ; #I += 6 % (#j - 1)

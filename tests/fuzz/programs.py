@@ -28,6 +28,7 @@ import numpy as np
 
 import recursive
 from fuzz.fixtures import Bell, Clock, Counted, Pair, data, guarded_ratio, outside, weighted
+from fuzz.fixtures import cached, fickle, look, meddle, touch
 """
 _BASE = """\
 class State:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fuzz.features import (
     HANDLERS,
+    PYTHON_CALLS,
     REBINDING,
     REBINDING_WITHIN,
     SHARING,
@@ -48,6 +49,7 @@ _CALLED = (
     (REBINDING_WITHIN, 0.06),
     (SHARING, 0.12),
     (HANDLERS, 0.1),
+    (PYTHON_CALLS, 0.12),
     (SIGNALS, 0.05),
     (WARNINGS, 0.06),
 )

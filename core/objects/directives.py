@@ -62,10 +62,6 @@ class Marked:
     __slots__ = ()
 
 
-class Forwarded(property):
-    """On the class of a handle: the method of that name which the handle's object has."""
-
-
 class ScriptedObject:
     """Python's handle on an object. Compiled code may use `__target__` in its place."""
 

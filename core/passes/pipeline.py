@@ -12,6 +12,7 @@ from recursive.core.passes.common_subexpressions import merge_common_subexpressi
 from recursive.core.passes.copy_elision import elide_copies
 from recursive.core.passes.counted_loops import find_counted_loops
 from recursive.core.passes.dead_code import remove_dead_code
+from recursive.core.passes.float_errors import drop_needless_error_test
 from recursive.core.passes.hoisting import hoist_invariant_loads
 from recursive.core.passes.kernels.extremes import pair_extremes
 from recursive.core.passes.kernels.fusion import fuse
@@ -27,6 +28,7 @@ from recursive.core.passes.unroll_and_jam import unroll_and_jam
 from recursive.core.support.metrics import timed
 
 PASSES = (
+    drop_needless_error_test,
     hoist_invariant_loads,  # while each loop still has its deopt state
     find_counted_loops,
     drop_proved_bounds,

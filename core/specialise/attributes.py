@@ -14,7 +14,7 @@ import numpy as np
 from recursive.annotations.types import BOOL, Instance
 from recursive.core.declarations import constants_of, declared_overloads
 from recursive.core.ir import Value
-from recursive.core.objects.directives import Forwarded, Scripted, ScriptedObject
+from recursive.core.objects.directives import Scripted, ScriptedObject
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member, super_member
 from recursive.core.objects.stored import is_loaded_enum
@@ -102,8 +102,7 @@ def behind_handle(cx: Context, handle: Symbol) -> Symbol:
 
 def _of_handle(cx: Context, handle: Symbol, name: str) -> Symbol:
     """What the handle adds to its object is left to Python."""
-    member = class_member(class_of(handle), name)
-    if member is ABSENT or (type(member) is Forwarded and name != "__call__"):
+    if class_member(class_of(handle), name) is ABSENT:
         found = get_attribute(cx, behind_handle(cx, handle), name)
         if isinstance(found, Known) and is_loaded_enum(found.value):
             raise Unsupported(f"`.{name}` is translated from loaded code", Remedy.USE_ORIGINAL)

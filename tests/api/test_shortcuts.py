@@ -235,3 +235,19 @@ def test_references_are_counted():
         assert fast.other is method and fast.part.size == 1
     assert (sys.getrefcount(method), sys.getrefcount(fast.part)) == counts
     assert sys.getrefcount(value) == before
+
+
+def test_only_numpys_arithmetic_tests_the_error_state():
+    def unused_quotient(x):
+        x / 0
+        return 1
+
+    def total(x):
+        return x + 1.5
+
+    assert "float_errors_pass" not in str(script(total).graph_for(1.0))
+    fast = script(unused_quotient)
+    with np.errstate(all="ignore"):
+        assert fast(np.float64(1)) == 1
+    with np.errstate(all="raise"), pytest.raises(FloatingPointError):
+        fast(np.float64(1))

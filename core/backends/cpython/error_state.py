@@ -13,7 +13,6 @@ from recursive.core.backends.llvm.runtime import (
     helper,
     length_of,
     list_item,
-    tuple_item,
 )
 from recursive.core.backends.llvm.values import flag
 
@@ -46,7 +45,6 @@ def _are_filters(rt: Runtime, expected: Pointer) -> Reg:
         rt.when(rt.has_class(filters, list), likely=True),
         rt.when(length_of(filters).eq(length_of(expected)), likely=True),
     ):
-        is_same.set(flag(rt, True))
-        with rt.range(0, length_of(expected)) as i:
-            is_same.set(is_same.get() & list_item(filters, i).eq(tuple_item(expected, i)))
+        items = filters.pointer_at(abi.PyObject.ITEMS), expected + abi.PyObject.ITEMS
+        is_same.set(rt.number("memcmp", *items, length_of(expected) * 8).eq(0))
     return is_same.get()

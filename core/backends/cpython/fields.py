@@ -104,7 +104,7 @@ def load(rt: Runtime, slot: Pointer, owner: Pointer, name: Pointer, memory: Poin
 def fetch(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> Pointer:
     """A new reference, to `UNBOUND` if there is no such attribute."""
     found = Local(rt.null())
-    with _remembered(rt, owner, name, memory) as place:
+    with remembered(rt, owner, name, memory) as place:
         found.set(rt.retain(place.load_pointer()))
     with rt.when(found.get().is_null, likely=False):
         found.set(rt.call("PyObject_GenericGetAttr", owner, name))
@@ -118,18 +118,21 @@ def fetch(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> Pointe
 @helper(I32)
 def store(rt: Runtime, owner: Pointer, value: Pointer, name: Pointer, memory: Pointer) -> Reg:
     """Negative if there is an error."""
-    # A dict has to know when it comes to hold what could be part of a cycle.
-    is_leaf = (class_of(value).number_at(PyType.FLAGS) & abi.HAS_COLLECTOR).eq(0)
-    with rt.when(is_leaf):
-        with _remembered(rt, owner, name, memory) as place:
+    with rt.when(is_leaf(value)):
+        with remembered(rt, owner, name, memory) as place:
             keep(rt, place, rt.retain(value))
             rt.give(0)
         _remember(rt, owner, name, memory)
     return rt.number("PyObject_GenericSetAttr", owner, name, value)
 
 
+def is_leaf(value: Pointer) -> Reg:
+    """A dict has to be told when it comes to hold anything else, which could be part of a cycle."""
+    return (class_of(value).number_at(PyType.FLAGS) & abi.HAS_COLLECTOR).eq(0)
+
+
 @contextmanager
-def _remembered(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> Iterator[Pointer]:
+def remembered(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> Iterator[Pointer]:
     """Run the body, with the address of the attribute's value, if it is where it was before."""
     words = memory.pointer_at(abi.NdArray.DATA, I64)
     with rt.when(_version_of(class_of(owner)).eq(words.load()), likely=True):

@@ -34,10 +34,10 @@ from recursive.core.backends.llvm.runtime import (
     Builtin,
     Runtime,
     class_of,
+    keep,
     length_of,
     tuple_item,
 )
-from recursive.core.backends.llvm.values import flag
 from recursive.core.objects.directives import ScriptedObject
 from recursive.core.support.sealed import Seal
 
@@ -56,6 +56,7 @@ class _Slot(Runtime):
         self._installer = Builtin("install")
         module = self._installer.module
         super().__init__(new_function(module, "slot", returns, [POINTER] * count))
+        self.optimise_fully()
         self.params = [Pointer(self, param) for param in self.function.args]
         self._table, self._former = (_variable(module, name) for name in ("table", "former"))
         self.table = self.address_of(self._table).load_pointer()
@@ -110,6 +111,11 @@ def _write() -> Linked:
         _valid(rt, _shortcut_for(rt, _of_handle(handle, "__writes__"), name)) as shortcut,
         rt.when(_passes(rt, value, shortcut), likely=True),
     ):
+        with fields.remembered(rt, target, *_site(shortcut)) as place:
+            is_alike = class_of(place.load_pointer()).eq(class_of(value))
+            with rt.when(is_alike & fields.is_leaf(value), likely=True):  # so neither holds modules
+                keep(rt, place, rt.retain(value))
+                rt.give(0)
         is_replaceable = _passes(rt, former := _load(rt, target, shortcut), shortcut)
         with rt.when(is_replaceable, likely=True):
             status = fields.store(rt, target, value, *_site(shortcut))
@@ -188,9 +194,9 @@ def _passes(rt: Runtime, value: Pointer, shortcut: Pointer) -> Reg:
             rt.when(~value.pointer_at(NdArray.BASE).is_null),
             rt.when(rt.has_class(base_of(rt, value), Seal), likely=False),
         ):
-            kind.set(rt.null())
-    passes = Local(flag(rt, False))
-    with rt.range(0, length_of(kinds)) as i:
+            kind.set(rt.object(Seal))
+    passes = Local(_field(shortcut, "latest_kind").eq(kind.get()))
+    with rt.when(~passes.get(), likely=False), rt.range(0, length_of(kinds)) as i:
         passes.set(passes.get() | tuple_item(kinds, i).eq(kind.get()))
     is_container = (class_of(value).number_at(PyType.FLAGS) & abi.IS_CONTAINER).ne(0)
     with rt.when(passes.get() & is_container, likely=False):

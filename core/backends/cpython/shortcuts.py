@@ -28,6 +28,7 @@ class Shortcut:
         "handle",
         "held",
         "kinds",
+        "latest_kind",
         "memory",
         "method",
         "name",
@@ -45,6 +46,8 @@ class Shortcut:
 
     A list, tuple or dict must hold only numbers, strings and arrays, and no array may be sealed.
     """
+    latest_kind: type
+    """The first of those, which is tried first."""
     handle: Callable[[], Any]
     """A weak reference to what a read gives in place of the submodule that it is on."""
 
@@ -81,7 +84,8 @@ class Shortcut:
     def let_pass(self, value: object, earlier: Shortcut | None) -> None:
         """Values of this kind, and those that the earlier shortcut took on the same terms."""
         kept = earlier.kinds if earlier and self.words.startswith(earlier.words) else ()
-        self.kinds = tuple(dict.fromkeys([kind_of(value), *kept]))[:_MAX_KINDS]
+        self.latest_kind = kind_of(value)
+        self.kinds = tuple(dict.fromkeys([self.latest_kind, *kept]))[:_MAX_KINDS]
 
 
 def kind_of(value: Any) -> type:

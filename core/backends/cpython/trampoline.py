@@ -53,6 +53,7 @@ class _Emitter(Builtin):
         self._refusal = self.function.append_basic_block()
 
     def emit(self) -> list[Linked]:
+        self.optimise_fully()
         holds = assumptions.hold(self, self._state(State.ASSUMPTIONS))
         self.give_if(holds < 0, self.null())
         with self.when(holds.eq(0), likely=False):
@@ -134,6 +135,7 @@ class _Emitter(Builtin):
             (self._bound + place.get()).store_pointer(value)
 
     def _return(self, result: Pointer) -> None:
+        self.give_if(result.eq(self.object(None)), result, likely=None)
         self.give_if(self._is_plain_tuple(result), result, likely=None)
         self.give_if(self._is_plain(result), result, likely=None)
         finished = self.call("PyObject_CallOneArg", self._state(State.FINISH), result)

@@ -22,6 +22,7 @@ from recursive.core.rules.numpy import (
     rounding,
     selections,
     sorting,
+    subclasses,
     terms,
     ufuncs,
     views,
@@ -41,8 +42,10 @@ CONVERSIONS: registry.Conversions = {
 }
 RULES = Rules(
     visit=generic_ops.visit,
-    apply=functools.partial(registry.apply, conversions=CONVERSIONS),
+    apply=functools.partial(
+        subclasses.apply, functools.partial(registry.apply, conversions=CONVERSIONS)
+    ),
     member=registry.supported_member,
     is_inlined=registry.is_written_in_python,
-    row=indexing.row,
+    row=subclasses.row,
 )

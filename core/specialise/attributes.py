@@ -80,6 +80,8 @@ def get_attribute(cx: Context, owner: Symbol, name: str) -> Symbol:
         return _of_handle(cx, owner, name)
     if name == "__class__" and shows_its_class(cls):
         return Known(cls)
+    if symbols.is_subclassed(owner) and not hasattr(np.ndarray, name):
+        return _of_subclassed(cx, owner, name)
     if is_plain_class(cls) or (is_plain_tuple(cls) and cls is not tuple):
         return _of_object(cx, owner, name)
     return _of_builtin(cx, owner, name)
@@ -204,6 +206,21 @@ def _of_object(cx: Context, owner: Symbol, name: str) -> Symbol:
     if symbols.is_missing(value) and (fallback := special_method(owner, "__getattr__")):
         return calls.call(cx, fallback, [Known(name)])
     return value
+
+
+def _of_subclassed(cx: Context, array: Built, name: str) -> Symbol:
+    """What a subclass of `ndarray` adds to it."""
+    member, instance = class_member(class_of(array), name), cx.member(array.parts[2])
+    if type(member) is property and member.fget:
+        return calls.call(cx, Known(member.fget), [array])
+    if isinstance(member, types.FunctionType) and (
+        not array.pointer or has_method(cx, array.pointer, name, member)
+    ):
+        return bind(member, array)
+    if isinstance(instance, Known):
+        cx.make_subclasses()
+        cx.ir.exit()  # on the path that this stands for, it is no subclass
+    return _of_object(cx, instance, name)
 
 
 def _is_passive(member: object) -> bool:

@@ -242,6 +242,9 @@ class TypedBuilder:
     def product(self, sizes: Sequence[Size]) -> Size:
         return functools.reduce(self.multiply, [1, *sizes])
 
+    def has_items(self, array: Value) -> Condition:
+        return self.all(self.less(0, size) for size in self.sizes(array))
+
     def checked(self, operation: str, a: Size, b: Size) -> Size:
         """`a + b`, `a - b` or `a * b` of any ints, with an exit past 64 bits."""
         if isinstance(a, int) and isinstance(b, int):

@@ -49,7 +49,7 @@ class Rules:
     """The function that `apply` takes for a builtin's method or attribute."""
     is_inlined: Callable[[FunctionType], bool]
     """Whether a function is part of some rule, and is to be inlined like the user's."""
-    row: Callable[[Context, Value, Size], Value]
+    row: Callable[[Context, Symbol, Size], Symbol]
     """The item of an array at a position that is in range."""
 
 
@@ -113,7 +113,9 @@ class Context:
         self.unrolled: list[tuple[Hashable, int]] = []
         """The site and the trips of each open loop that is unrolled, and could be rolled."""
         self.doubtful_copies: list[tuple[Value, Value, GraphBreak]] = []
-        self.is_atomic = False
+        self.is_atomic = self.is_in_array_rule = False
+        self.has_unmade_subclasses = False
+        """Whether some array of a subclass is to be made only when the call ends."""
         self.is_cautious = not (profile.trusts_examples and target.speculates)
         """Whether to rely on fewer guesses, as after an earlier plan that kept exiting."""
         self.left_generic: set[Node] = set()
@@ -199,7 +201,7 @@ class Context:
 
     def concrete(self, symbol: Symbol) -> Symbol:
         """`symbol`, which an op is about to use, with no union in it."""
-        if isinstance(symbol, Built):
+        if isinstance(symbol, Built) and not symbols.is_subclassed(symbol):
             return symbol.with_parts(map(self.concrete, symbol.parts))
         symbol = self.member(symbol)
         return self.loader.pin(symbol) or symbol if symbols.is_variable_string(symbol) else symbol
@@ -212,7 +214,17 @@ class Context:
             if symbol not in self._narrowed:
                 raise NeedsSplit(symbol)
             return self._narrowed[symbol]
+        if symbols.is_subclassed(symbol):
+            plain, parent = map(self.member, symbol.parts[:2])
+            if symbols.is_constant(parent, None):
+                return plain
+            self.ir.guard(symbols.is_array(plain))  # no path gives a parent to anything else
+            return symbol.with_parts((plain, parent, symbol.parts[2]))
         return symbol
+
+    def make_subclasses(self) -> None:
+        """Python may see an array of a subclass in mid-call, so each must exist from its start."""
+        self.speculation.restart_if_new(self.speculation.makes_subclasses, True)
 
     def constant(self, symbol: Symbol, role: str) -> Any:
         """The value of something that must be known while compiling, such as an axis."""
@@ -235,6 +247,8 @@ class Context:
             self.heap.resolve(
                 JoinFailure(reason, Remedy.first(Remedy.ROWS, remedy_for(records[0]))), *records
             )
+        if self.loader.has_subclasses and patterns.has_unmade_subclass(symbol):
+            self.make_subclasses()
         return Boxer(self.ir, self.heap).box(symbol)
 
     def _visit(self, node: Node) -> Symbols:

@@ -112,8 +112,8 @@ def source_of(cx: Context, iterable: Symbol) -> Symbol:
                 symbols.remedy_for(iterator),
             )
         return source_of(cx, iterator)
-    if symbols.is_array(iterable):
-        cx.ir.guard(array_type(iterable).rank > 0)
+    if symbols.is_array(plain := symbols.plain_array(iterable)):
+        cx.ir.guard(array_type(plain).rank > 0)
     if not callable(class_member(symbols.class_of(iterable), "__iter__")):
         cx.ir.guard(not symbols.is_atom(iterable))
         raise symbols.no_native_form("iterating over", iterable)
@@ -349,9 +349,9 @@ def _push(cx: Context, source: Symbol, consume: Callable[[Symbol], None]) -> Non
 
 def _traverse(cx: Context, source: Symbol) -> Traversal:
     ir = cx.ir
-    if symbols.is_array(source):
-        ir.guard(array_type(source).rank > 0)
-        rows = ir.sizes(source)[0]
+    if symbols.is_array(plain := symbols.plain_array(source)):
+        ir.guard(array_type(plain).rank > 0)
+        rows = ir.sizes(plain)[0]
         return Traversal(lambda: rows, lambda i: cx.rules.row(cx, source, i), is_fixed=True)
     if is_built(source, range):
         start, stop, step = (as_index(cx, part) for part in source.parts)

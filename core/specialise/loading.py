@@ -22,6 +22,12 @@ from recursive.annotations.values import type_of
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.profile import Profile
 from recursive.core.ir import Value
+from recursive.core.objects.array_subclasses import (
+    Subclassed,
+    are_ordinary_alike,
+    is_mapped,
+    is_ordinary,
+)
 from recursive.core.objects.directives import Marked
 from recursive.core.objects.instances import attributes
 from recursive.core.objects.introspection import is_python_class
@@ -125,10 +131,14 @@ class Loader:
         roots: Sequence[object],
         assumptions: Assumptions,
         declared: DeclaredTypes | None,
-        has_strings: bool,
+        keeps_objects: bool,
     ) -> None:
-        """`has_strings` says whether a string may be known only at run time."""
-        self._assumptions, self._declared, self._has_strings = assumptions, declared, has_strings
+        """`keeps_objects` is the target's."""
+        self._assumptions, self._declared, self._keeps_objects = (
+            assumptions,
+            declared,
+            keeps_objects,
+        )
         self._ir, self._speculation, self._profile, self.roots = ir, speculation, profile, roots
         self.records: dict[int, Record] = {}
         self.members: dict[tuple[int, str], Symbol] = {}
@@ -142,6 +152,8 @@ class Loader:
         """The arrays whose examples are sealed."""
         self.sees_through_marks = False
         """Whether the prologue loads the `Parameter` of an unconverted model as a plain view."""
+        self.has_subclasses = False
+        """Whether it has loaded an array of an ordinary subclass."""
         self._numbers: dict[Value, object] = {}
         self._strings: dict[Symbol, tuple[Hashable, str]] = {}
         """The path and the example of each that the prologue has loaded as a variable."""
@@ -158,6 +170,10 @@ class Loader:
         assumed = self._declared.assumed(path) if self._declared else None
         if not assumed and self._is_constant(example, found, path, trust):
             return self._expect(pointer, example)
+        if self._keeps_objects and is_ordinary(example):
+            instance, view = self._unbox_subclass(pointer, [example])
+            plain = self.adopt(view, np.asarray(example), path, trust)
+            return self._subclassed(instance, plain, example)
         if isinstance(found, Array):
             array = self._unbox(pointer, assumed or self._profile.generalise(path, found))
             if is_sealed(example):
@@ -244,12 +260,16 @@ class Loader:
             may_fold &= trusted or type(first) is not int
             if may_fold and all(symbols.same_constant(first, other) for other in examples):
                 return self._expect(pointer, first)
+        if self._keeps_objects and not stored and are_ordinary_alike(examples):
+            instance, view = self._unbox_subclass(pointer, examples)
+            arrays = [*map(np.asarray, examples)]
+            return self._subclassed(instance, self._load(view, arrays, source), examples[0])
         plain = examples
         if self.sees_through_marks and any(isinstance(it, Marked) for it in examples):
             pointer = self._ir.call_builtin(np.asarray, pointer)
             plain = [np.asarray(it) if isinstance(it, Marked) else it for it in examples]
         found = [*dict.fromkeys(map(_type_of_example, plain)), *([stored] if stored else [])]
-        if self._has_strings and len(found) > MAX_UNION_MEMBERS:
+        if self._keeps_objects and len(found) > MAX_UNION_MEMBERS:
             found = [*dict.fromkeys(map(type_of, plain)), *([stored] if stored else [])]
         found += inputs
         if not found:
@@ -266,6 +286,24 @@ class Loader:
             return Built(maker, tuple(items))
         self.examples[value], self.sources[value] = examples, (source, "items")
         return Known(joined.value) if isinstance(joined, Singleton) else value
+
+    def _unbox_subclass(self, pointer: Value, examples: Sequence[Any]) -> tuple[Value, Value]:
+        """The instance, and a pointer to a plain view of it."""
+        instance = self._unbox(pointer, Instance(type(examples[0])))
+        self.has_subclasses, self.examples[instance] = True, examples
+        self.sources[instance] = type(examples[0])
+        return instance, self._ir.call_builtin(np.asarray, pointer)
+
+    def _subclassed(self, instance: Value, plain: Symbol, example: Any) -> Built:
+        ir, cls, parent = self._ir, type(example), cast(Symbol, instance)
+        if cls is np.memmap:
+            has_no_file = ir.is_object(ir.load_attribute(instance, "_mmap"), None)
+            if is_mapped(example):
+                ir.guard(ir.both(ir.negate(has_no_file), ir.has_items(cast(Value, plain))))
+            else:
+                ir.guard(has_no_file)
+                parent = Known(cls)
+        return Built(Subclassed(cls), (plain, parent, instance), instance)
 
     def examples_of(self, pointer: Value) -> Sequence[Any]:
         assert isinstance(pointer.type, Instance)
@@ -345,7 +383,7 @@ class Loader:
             return False
         if type(example) is types.FunctionType and trust is not Trust.ALWAYS:
             return not self.is_made_anew(example, path)
-        if type(example) is str and self._has_strings and trust is not Trust.ALWAYS:
+        if type(example) is str and self._keeps_objects and trust is not Trust.ALWAYS:
             is_mode = len(example) <= _LONGEST_MODE and not self._profile.has_varied(path, example)
             return is_mode or path in self._speculation.modes
         if isinstance(found, Singleton) or isinstance(example, str | np.dtype):

@@ -45,6 +45,7 @@ def generalise(pattern: Symbol, symbol: Symbol) -> Symbol:
     """The least pattern that also matches `symbol`: `pattern` itself, if it already does."""
     if pattern is symbol:
         return pattern
+    pattern, symbol = _as_subclassed(pattern, symbol), _as_subclassed(symbol, pattern)
     match pattern, symbol:
         case Known(value=a), Known(value=b) if symbols.same_constant(a, b):
             return pattern
@@ -65,11 +66,20 @@ def generalise(pattern: Symbol, symbol: Symbol) -> Symbol:
     return pattern if isinstance(pattern, Hole) and pattern.type == joined else Hole(joined)
 
 
+def _as_subclassed(symbol: Symbol, other: Symbol) -> Symbol:
+    """Where a plain value meets an array of a subclass, it is one with no parent."""
+    is_plain = isinstance(symbol, Value | Known) and not symbols.is_dynamic(symbol)
+    if is_plain and symbols.is_subclassed(other) and not symbols.is_missing(symbol):
+        return Built(other.maker, (symbol, symbols.NONE, symbols.NONE))
+    return symbol
+
+
 def holes(pattern: Symbol, symbol: Symbol) -> Iterator[tuple[Type, Symbol]]:
     """The type of each hole, and what `symbol` has there."""
     if isinstance(pattern, Hole):
         yield pattern.type, symbol
     elif isinstance(pattern, Built):
+        symbol = _as_subclassed(symbol, pattern)
         assert isinstance(symbol, Built)
         for inner, part in zip(pattern.parts, symbol.parts, strict=True):
             yield from holes(inner, part)
@@ -89,6 +99,12 @@ def leaves(symbol: Symbol) -> Iterator[Value | Known | Record]:
             yield from leaves(part)
     else:
         yield symbol
+
+
+def has_unmade_subclass(symbol: Symbol) -> bool:
+    if not isinstance(symbol, Built) or symbol.pointer:
+        return False
+    return symbols.is_subclassed(symbol) or any(map(has_unmade_subclass, symbol.parts))
 
 
 def local_records(symbol: Symbol) -> list[Record]:

@@ -34,6 +34,8 @@ class Speculation:
     """Loops whose nest would be too large unrolled. This overrides `unrolled`."""
     modes: set[Hashable] = field(default_factory=set)
     """The paths of strings that have varied, and must be constants from the start all the same."""
+    makes_subclasses: set[Hashable] = field(default_factory=set)
+    """Not empty if each array of a subclass is to be made where the code makes it."""
     stored: dict[Hashable, Type] = field(default_factory=dict)
     """What is put into the fields and lists that stay in memory."""
     count: int = 0

@@ -17,9 +17,10 @@ import numpy as np
 
 from recursive.annotations.join import members
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.annotations.types import DYNAMIC, Array, Instance, Scalar, Singleton, Type
+from recursive.annotations.types import DYNAMIC, Array, Instance, Scalar, Singleton, Type, Union
 from recursive.annotations.values import type_of
 from recursive.core.ir import Value
+from recursive.core.objects.array_subclasses import Subclassed
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.outcomes import Undecided, Unsupported
 from recursive.core.support.remedies import Remedy
@@ -119,6 +120,16 @@ def is_variable_string(symbol: Symbol) -> TypeGuard[Value]:
     return isinstance(symbol, Value) and symbol.type == STRING
 
 
+def is_subclassed(symbol: Symbol) -> TypeGuard[Built]:
+    """Whether it is an array of an ordinary subclass or, before `Context.member`, may be one."""
+    return isinstance(symbol, Built) and isinstance(symbol.maker, Subclassed)
+
+
+def plain_array(symbol: Symbol) -> Symbol:
+    """An array of a subclass as a plain one. Anything else is given back."""
+    return symbol.parts[0] if is_subclassed(symbol) else symbol
+
+
 def is_dynamic(symbol: Symbol) -> bool:
     return isinstance(symbol, Value) and symbol.type == DYNAMIC
 
@@ -180,7 +191,7 @@ def class_of(symbol: Symbol) -> type:
             return cls
         case Value(type=Array()):
             return np.ndarray
-        case Value():
+        case Value() | Built(maker=Subclassed(), parts=(_, Value(type=Union()), _)):
             raise Undecided
     maker = symbol.maker
     return maker if isinstance(maker, type) else getattr(maker, "cls", None) or _MADE_BY[maker]
@@ -212,6 +223,8 @@ def describe(symbol: Symbol) -> str:
 
 def remedy_for(symbol: Symbol) -> Remedy:
     """For an operation that has no native form because it is on this kind of value."""
+    if is_subclassed(symbol):
+        return Remedy.REWRITE
     if not isinstance(symbol, Value):
         return Remedy.about(class_of(symbol))
     classes = [kind.cls for kind in members(symbol.type) if isinstance(kind, Instance)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from recursive.annotations.types import BOOL
 from recursive.core.analysis.liveness import ResumeAt
 from recursive.core.ir import Block, Node, Op, Value
-from recursive.core.ops import checks
+from recursive.core.ops import checks, routines
 from recursive.core.specialise.boxing import Recipe
 from recursive.core.specialise.frames import Resume
 from recursive.core.specialise.loading import DeclaredTypes, Trust
@@ -100,4 +100,8 @@ class Target:
 
     def leave(self, cx: Context, body: Block) -> None:
         """Finish an attempt, once every path through `body` has ended."""
+        if cx.has_unmade_subclasses:
+            calls_python = any(node.op is routines.PYTHON_CALL for node in body.walk())
+            if calls_python or cx.subroutines:
+                cx.make_subclasses()
         cx.heap.finish()

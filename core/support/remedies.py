@@ -22,6 +22,7 @@ class Remedy(enum.Enum):
         "use plain arrays of bool, integers, float32 or float64, "
         "with real and imaginary parts apart"
     )
+    AS_ARRAY = "pass it through `np.asarray` first, which copies nothing"
     ONE_TYPE = "give each name one type, as with `0.0` in place of `0` or `None`"
     PRESET = "set every attribute and key beforehand, as in `__init__`"
     PREALLOCATE = "fill an array that is made beforehand, in place of a list"
@@ -55,6 +56,8 @@ class Remedy(enum.Enum):
         if issubclass(type(subject), type):
             if subject is complex or issubclass(subject, np.complexfloating | np.float16):  # type: ignore[arg-type]
                 return Remedy.DTYPE
+            if subject is not np.ndarray and issubclass(subject, np.ndarray):  # type: ignore[arg-type]
+                return Remedy.AS_ARRAY
             if subject is types.GeneratorType or subject.__name__.endswith("iterator"):  # type: ignore[attr-defined]
                 return Remedy.CONSUME
         elif found := _BY_MODULE.get(str(getattr(subject, "__module__", None))):

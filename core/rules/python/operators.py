@@ -19,7 +19,7 @@ from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
 from recursive.core.ops.python import COMPARISONS, UNBOUND, Operator
 from recursive.core.rules import Context, Symbol, Unsupported
-from recursive.core.rules.numpy import indexing, matrices, ufuncs
+from recursive.core.rules.numpy import indexing, matrices, subclasses, ufuncs
 from recursive.core.rules.numpy.operands import as_operand, is_numeric
 from recursive.core.rules.python import numbers, strings
 from recursive.core.rules.registry import fold, runs_user_code
@@ -35,6 +35,8 @@ _LARGEST_FOLDED_COUNT = 4096
 
 def unary(cx: Context, operator: Operator, operand: Symbol) -> Symbol:
     operand = cx.member(operand)
+    if symbols.is_subclassed(operand):
+        return subclasses.operate(cx, operator, unary, operand)
     if scalar_type(operand) and (folded := fold(operator.reference, [operand])):
         return folded
     if _is_python_number(operand):
@@ -59,6 +61,8 @@ def binary(cx: Context, operator: Operator, left: Symbol, right: Symbol) -> Symb
             return numbers.binary(cx, plain, left, right)
         if _is_overloaded(operator, left, right):
             return _of_objects(cx, operator, left, right)
+        if symbols.is_subclassed(left) or symbols.is_subclassed(right):
+            return subclasses.operate(cx, operator, binary, left, right)
         if _is_numpy_operation(operator, left, right):
             result = _of_arrays(cx, plain, left, right)
             if not (operator.plain and is_array(left)):
@@ -150,7 +154,7 @@ def is_equal_item(cx: Context, a: Symbol, b: Symbol) -> Condition:
     """`a is b or a == b`, as containers compare. The two differ for NaN, arrays and objects."""
     a, b = cx.member(a), cx.member(b)
     is_reflexive = [
-        isinstance(side, Built)
+        (isinstance(side, Built) and not symbols.is_subclassed(side))
         or symbols.is_string(side)
         or (isinstance(side, Known) and side.value == side.value)
         or (isinstance(side, Value) and (type := scalar_type(side)) and type.dtype.kind != "f")
@@ -197,7 +201,7 @@ def _declines(owner: Symbol, name: str, other: Symbol) -> bool:
 
 
 def truth(cx: Context, symbol: Symbol) -> Condition:
-    ir, symbol = cx.ir, cx.member(symbol)
+    ir, symbol = cx.ir, symbols.plain_array(cx.member(symbol))
     if isinstance(symbol, Known) and not runs_user_code(symbol):
         return bool(symbol.value)
     if is_array(symbol):

@@ -10,7 +10,7 @@ from recursive.annotations.types import INT, Scalar
 from recursive.core.ir import Value
 from recursive.core.objects.libraries import is_library
 from recursive.core.rules import Context, Size, Symbol, Unsupported, rule
-from recursive.core.rules.numpy import indexing, joins
+from recursive.core.rules.numpy import indexing, joins, subclasses
 from recursive.core.rules.python import operators, strings
 from recursive.core.rules.registry import fold
 from recursive.core.specialise import attributes, calls, dicts, iteration, sequences, symbols
@@ -26,9 +26,9 @@ _MOST_COMPARED = 16
 @rule(operator.getitem)
 def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
     container = cx.member(container)
-    if is_array(container):
+    if is_array(symbols.plain_array(container)):
         with cx.atomically():
-            return indexing.get(cx, container, _array_key(cx, key))
+            return subclasses.item(cx, container, _array_key(cx, key))
     if sequences.is_sequence(container) and symbols.is_built(key, slice):
         return sequences.sliced(cx, container, cx.constant(key, "a bound of this slice"))
     if sequences.is_sequence(container) or sequences.is_deque(container):
@@ -84,9 +84,9 @@ def _has_constant_items(container: Symbol) -> bool:
 
 def set_item(cx: Context, container: Symbol, key: Symbol, value: Symbol) -> None:
     container = cx.member(container)
-    if is_array(container):
+    if is_array(array := symbols.plain_array(container)):
         with cx.atomically():
-            indexing.assign(cx, container, _array_key(cx, key), cx.member(value))
+            indexing.assign(cx, array, _array_key(cx, key), symbols.plain_array(cx.member(value)))
     elif class_of(container) is list:
         sequences.set_item(cx, container, _position(cx, container, key), value)
     elif dicts.is_dict(container):
@@ -100,6 +100,8 @@ def set_item(cx: Context, container: Symbol, key: Symbol, value: Symbol) -> None
 
 def _array_key(cx: Context, key: Symbol) -> Symbol:
     """All kinds of integer index alike, so `node = 0; node = left[node]` needs no second copy."""
+    if symbols.is_subclassed(key):
+        return symbols.plain_array(cx.member(key))
     if isinstance(key, Built):
         return key.with_parts(_array_key(cx, part) for part in key.parts)
     kinds = members(key.type) if isinstance(key, Value) else ()

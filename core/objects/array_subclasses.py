@@ -1,0 +1,80 @@
+"""The subclasses of `ndarray` that change no arithmetic, and how to make an instance of one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from recursive.annotations.join import join
+from recursive.annotations.lazy_dataclasses import dataclass
+from recursive.annotations.types import Array
+from recursive.annotations.values import type_of
+from recursive.core.objects.introspection import is_dunder, is_python_class
+
+_HARMLESS = frozenset(
+    f"__{name}__"
+    for name in """array_finalize array_priority dict doc format getstate init init_subclass new
+    reduce reduce_ex repr setstate str weakref""".split()  # noqa: SIM905
+)
+"""The special members that no computation calls, and the two that only label its result."""
+
+
+def is_ordinary(value: Any) -> bool:
+    """Whether this is an array of a subclass, on which NumPy computes as on a plain one."""
+    cls = type(value)
+    if cls is np.ndarray or not issubclass(cls, np.ndarray):
+        return False
+    if not isinstance(type_of(np.asarray(value)), Array):
+        return False
+    if cls is np.memmap:
+        return bool(value.size) or not is_mapped(value)
+    return type(cls) is type and not any(map(_changes_behaviour, own_bases(cls)))
+
+
+def are_ordinary_alike(values: Sequence[Any]) -> bool:
+    """Whether they are all ordinary, and differ at most in their sizes and attributes."""
+    if not (values and all(map(is_ordinary, values))):
+        return False
+    plain = join(*(type_of(np.asarray(value)) for value in values))
+    return isinstance(plain, Array) and len({(type(it), is_mapped(it)) for it in values}) == 1
+
+
+def is_mapped(array: Any) -> bool:
+    """A copy of a memory map has its class, and no file."""
+    return type(array) is np.memmap and vars(array).get("_mmap") is not None
+
+
+def own_bases(cls: type) -> list[type]:
+    return [base for base in cls.__mro__ if base not in (np.ndarray, object)]
+
+
+def _changes_behaviour(cls: type) -> bool:
+    def is_change(name: str, member: object) -> bool:
+        is_hook = is_dunder(name) and (callable(member) or name.startswith("__array"))
+        return name not in _HARMLESS and (is_hook or hasattr(np.ndarray, name))
+
+    members = ((name, it) for name, it in vars(cls).items() if name != "__module__")
+    return not is_python_class(cls) or any(is_change(str(name), it) for name, it in members)
+
+
+@dataclass(frozen=True)
+class Subclassed:
+    """Makes an instance of `cls` from the parts of its symbol.
+
+    `plain` is an `ndarray` in the same memory. `parent` is the instance whose attributes it takes,
+    or `cls` if it takes none, or None on a path where the value is just `plain`. `made` is the
+    instance itself, if that exists.
+    """
+
+    cls: type
+
+    def __call__(self, plain: Any, parent: Any, made: Any) -> Any:
+        if made is not None:
+            return made
+        if parent is None:
+            return plain
+        if parent is self.cls:
+            return plain.view(self.cls)
+        return np.ndarray.__array_wrap__(parent, plain)

@@ -1,0 +1,245 @@
+"""Memory maps and ordinary subclasses of `ndarray` are native, and keep NumPy's classes."""
+
+import copy
+import itertools
+
+import numpy as np
+import pytest
+
+import recursive
+
+
+class Tagged(np.ndarray):
+    def __array_finalize__(self, obj):
+        if obj is None:
+            return
+        self.unit = getattr(obj, "unit", "none")
+
+    @property
+    def first(self):
+        return self[0]
+
+    def doubled(self):
+        return self * 2
+
+
+class Preferred(Tagged):
+    __array_priority__ = 5.0
+
+
+class Counted(np.ndarray):
+    def __array_finalize__(self, obj):
+        self.steps = getattr(obj, "steps", 0) + 1
+
+
+class Clipped(np.ndarray):
+    def __add__(self, other):
+        return np.minimum(np.asarray(self) + other, 1.0)
+
+
+def data(seed=0):
+    return np.random.default_rng(seed).integers(1, 9, (6, 3)).astype(float)
+
+
+@pytest.fixture
+def makers(tmp_path):
+    numbers = itertools.count()
+
+    def mapped(seed=0):
+        np.save(path := tmp_path / f"{next(numbers)}.npy", data(seed))
+        return np.load(path, mmap_mode="r+")
+
+    def tagged(seed=0, cls=Tagged):
+        array = data(seed).view(cls)
+        array.unit = f"unit {seed}"
+        return array
+
+    return {
+        "mapped": mapped,
+        "copied": lambda seed=0: mapped(seed).copy(),
+        "tagged": tagged,
+        "preferred": lambda seed=0: tagged(seed, Preferred),
+    }
+
+
+def facts(value, arguments):
+    """All that could tell two results apart, given in terms of the arguments."""
+    if isinstance(value, tuple | list):
+        return type(value), [facts(item, arguments) for item in value]
+    if not isinstance(value, np.ndarray):
+        return type(value), value
+    attributes = {
+        name: [it is getattr(given, name, ...) for given in arguments]
+        if name in ("_mmap", "filename")
+        else it
+        for name, it in getattr(value, "__dict__", {}).items()
+    }
+    relations = [(value is it, np.shares_memory(value, it)) for it in arguments]
+    return type(value), value.dtype, value.tolist(), value.flags.writeable, attributes, relations
+
+
+def assert_same(function, make, is_native=True):
+    fast, ours, theirs = recursive.script(function), (make(0), make(1)), (make(0), make(1))
+    found, wanted = fast(*ours), function(*theirs)
+    assert facts([found, ours], ours) == facts([wanted, theirs], theirs)
+    report = recursive.explain(fast, *ours)
+    assert report.fully_native == is_native, report.graph_breaks
+
+
+def views(x, y):
+    flat = x.reshape(-1)
+    return x, x[1], x[1:, ::2], x.T, x[2, 1], x[:0], flat[2:], x[[0, 2]], np.asarray(x), x[...]
+
+
+def arithmetic(x, y):
+    plain = np.ones(3)
+    return x * 2, plain - y, x + y, -y, y @ plain, np.dot(x.T, y), x > y, abs(x), np.sqrt(y)[1]
+
+
+def reductions(x, y):
+    return x.sum(), x.max(axis=0), np.sum(y, 1), float(x.min()), len(x), x.shape, x[y > 4]
+
+
+def copies(x, y):
+    joined = np.concatenate([x, y])
+    return x.copy(), y.astype(np.float32)[1], np.zeros_like(x), np.array(y), joined, copy.copy(x)
+
+
+def writes(x, y):
+    x[0] = y[1]
+    x[2, 1] += 1
+    x *= 2
+    return x, np.add(x, 1, out=y)
+
+
+def recurrence(x, y):
+    level, previous, total = np.zeros(3), None, 0.0
+    for i, row in enumerate(x):
+        level = level + row * y[i]
+        if previous is not None:
+            total += previous.sum()
+        previous = row
+    return level, previous, total
+
+
+def choice(x, y):
+    picked = x if x[0, 0] > y[0, 0] else y[1:]
+    return picked, x if y[0, 0] > 0 else np.ones((6, 3)), isinstance(picked, np.memmap)
+
+
+def side_exit(x, y):
+    kept, count = None, 1
+    for i in range(len(x)):
+        kept = x[i] if i else y[i] * 2
+        count = count * 2**20
+    return kept, count
+
+
+def gathered(x, y):
+    rows = []
+    for i in range(int(x[0, 0]) % 3 + 2):
+        rows.append(y[i])
+    return rows
+
+
+def windows(x, y):
+    total = 0.0
+    for i in range(len(x) - 1):
+        total += float(np.dot(x[i : i + 2, 0], np.ones(2)))
+    return total
+
+
+@pytest.mark.parametrize("kind", ["mapped", "tagged"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        views,
+        arithmetic,
+        reductions,
+        copies,
+        writes,
+        recurrence,
+        choice,
+        side_exit,
+        gathered,
+        windows,
+    ],
+)
+def test_results_are_numpys(function, kind, makers):
+    assert_same(function, makers[kind])
+
+
+def test_a_copy_of_a_map_has_no_file(makers):
+    assert_same(views, makers["copied"])
+
+
+def test_priority_decides_the_class(makers):
+    assert_same(arithmetic, makers["preferred"])
+    assert_same(copies, makers["preferred"], is_native=False)  # a join has no parent
+
+
+def test_what_the_subclass_adds(makers):
+    def members(x, y):
+        return x.unit, (y * 2).unit, x.first, y.doubled(), hasattr(x, "other")
+
+    assert_same(members, makers["tagged"])
+
+
+def test_python_changes_an_attribute_in_mid_call(makers):
+    @recursive.ignore
+    def relabel(array, unit):
+        array.unit = unit
+
+    def relabelled(x, y):
+        early, other = x * 2, y * 2
+        relabel(x, "late")
+        relabel(other, "own")
+        return early, x * 2, other, other + 1
+
+    assert_same(relabelled, makers["tagged"], is_native=False)
+
+
+def test_an_empty_slice_of_a_map_is_plain(makers):
+    def last_prefix(x, count):
+        prefix = x
+        for i in range(count):
+            prefix = x[:i]
+        return prefix
+
+    fast, x = recursive.script(last_prefix), makers["mapped"]()
+    for count in [*range(4)] * 12:
+        assert facts(fast(x, count), [x]) == facts(last_prefix(x, count), [x])
+    assert recursive.explain(fast, x, 3).fully_native
+
+
+@pytest.mark.parametrize("kind", ["mapped", "tagged"])
+def test_as_state(kind, makers):
+    class Model:
+        def __init__(self):
+            self.table, self.parts = makers[kind](), [makers[kind](i) for i in range(40)]
+            self.latest = None
+
+        def forward(self, i):
+            self.latest = self.table[i] * self.parts[i][0, 0]
+            return self.latest, self.table[i:]
+
+    model = Model()
+    fast = recursive.script(model)
+    for i in range(3):
+        found, wanted = fast(i), model.forward(i)
+        assert facts(found, [fast.table]) == facts(wanted, [model.table])
+        assert found[0] is fast.latest
+    assert recursive.explain(fast, 1).fully_native
+
+
+def test_classes_with_behaviour_of_their_own():
+    def total(x, y):
+        return x[0, 0] + y[1, 1]
+
+    def chain(x, y):
+        return (x + 1) * 2
+
+    assert_same(total, lambda seed: data(seed).view(Counted))
+    assert_same(chain, lambda seed: data(seed).view(Counted), is_native=False)
+    assert_same(chain, lambda seed: data(seed).view(Clipped))
+    assert_same(chain, lambda seed: np.ma.masked_less(data(seed), 0), is_native=False)

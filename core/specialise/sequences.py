@@ -169,7 +169,8 @@ def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
     if isinstance(index, int):
         return parts[index]
     type = table_type(cx, parts)
-    unroll_loop_behind(cx, index, SHORT_LOOP if type else MAX_UNROLLED)
+    has_rows = all(isinstance(it, Record) and it.cls is list and not it.pointer for it in parts)
+    unroll_loop_behind(cx, index, SHORT_LOOP if type or has_rows else MAX_UNROLLED)
     if not type:
         return _select(cx, parts, index, 0)
     constants = tuple(map(symbols.static_value, parts))

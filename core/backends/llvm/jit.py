@@ -18,7 +18,7 @@ from recursive.core.backends.llvm import cache, optimiser
 from recursive.core.backends.llvm.linker import Import, Loaded, link
 from recursive.core.support.locking import COMPILER
 
-_REVISION = 2
+_REVISION = 3
 """Raise it when the settings or the passes change, or code made with the old ones stays in use."""
 _MAX_RECENT = 256
 

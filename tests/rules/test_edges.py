@@ -100,3 +100,14 @@ def test_copies_own_their_memory_and_views_have_the_base_of_numpy():
         for found, expected in zip(fast(x), flat_copies(x), strict=True):
             assert found.base is expected.base and (found is x) == (expected is x)
             np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_flat_axis_may_be_sliced_to_nothing(order):
+    def curl(field):
+        out = np.zeros(field.shape)
+        out[:, :, :-1] += field[:, :, 1:] - field[:, :, :-1]
+        return out, field[:, :, 1:], field[:, :, :0] * 2
+
+    fields = [np.arange(24.0).reshape(3, 4, 1, 2).copy(order)]
+    assert assert_same_behaviour(curl, lambda: [(it.copy("K"),) for it in fields]).fully_native

@@ -119,6 +119,8 @@ def narrow(cx: Context, array: Value, axis: int, start: Size, count: Size, step:
     layout, sizes = array_type(array).layout, list(cx.ir.sizes(array))
     if count == 1:
         layout = layout.without(axis)
+    elif sizes[axis] == 1 and count == 0:
+        layout = Layout((*layout.order, axis), packed=0)
     elif sizes[axis] == 1:
         raise Unsupported("a slice that may empty an axis of size 1 has no native form")
     elif axis in layout.order and (count != sizes[axis] or step != 1):

@@ -42,6 +42,7 @@ from recursive.core.support.remedies import Remedy
 MAX_UNROLLED = 64
 SHORT_LOOP = 16
 _MOST_BRANCHED = 4
+_DEEPEST_TABLE = 3
 _LONGEST_REPETITION = 2**28
 _ALL = lift(slice(None))
 _ANY_LIST = "any list"
@@ -323,6 +324,12 @@ def _box_item(cx: Context, source: Hashable, value: Symbol) -> Value:
 def note_stored(cx: Context, key: Hashable, value: Symbol) -> None:
     type = Instance(class_of(value)) if isinstance(value, Built) else symbols.runtime_type(value)
     cx.speculation.learn_stored(key, type)
+    source = cx.loader.sources.get(value) if isinstance(value, Value) else None
+    for _ in range(_DEEPEST_TABLE):  # what a row holds is found through its table too
+        if (held := cx.speculation.stored.get(source)) is None:
+            break
+        cx.speculation.learn_stored(key := (key, "items"), held)
+        source = source, "items"
 
 
 def unroll_loop_behind(cx: Context, value: Value, limit: int = MAX_UNROLLED) -> None:

@@ -19,10 +19,13 @@ def assigned_in(*blocks: Block) -> Variables:
 
 class Dataflow:
     def __init__(self, body: Block) -> None:
-        self.live_after: dict[Node, Variables] = {}
+        self.results: dict[Node, Variables] = {}
+        """What each construct assigns that may be read after it."""
+        self._after_loop: dict[Node, Variables] = {}
         self.live_at_head: dict[Node, Variables] = {}
         """What the next iteration of a loop, or its exhaustion, may read."""
         self.live_into: dict[Block, Variables] = {}
+        """The `else` of each `try`. Keeping this for all blocks would take quadratic memory."""
         self.exposed: set[Variable] = set()
         """What may be read after control has left a block at a point that carries no values."""
         self._is_estimate = False
@@ -31,7 +34,7 @@ class Dataflow:
     def _block(self, block: Block, at_end: Variables) -> Variables:
         jump = block.terminator
         if jump.op is control.BREAK:
-            live = set(self.live_after[jump.attrs["target"]])
+            live = set(self._after_loop[jump.attrs["target"]])
         elif jump.op is control.CONTINUE:
             live = set(self.live_at_head[jump.attrs["target"]])
         else:
@@ -44,10 +47,10 @@ class Dataflow:
             elif node.op is scopes.ENTER:
                 live.difference_update(node.attrs["scope"].variables.values())
             elif node.blocks:
-                self.live_after[node] = frozenset(live)
-                live = set(self._construct(node, self.live_after[node]))
-        self.live_into[block] = frozenset(live)
-        return self.live_into[block]
+                if not self._is_estimate:
+                    self.results[node] = assigned_in(*node.blocks) & live
+                live = set(self._construct(node, frozenset(live)))
+        return frozenset(live)
 
     def _construct(self, node: Node, after: Variables) -> Variables:
         if node.op is control.IF:
@@ -65,6 +68,7 @@ class Dataflow:
         The first needs no second passes of the loops within, which keeps nests quadratic.
         """
         body, *exhausted = node.blocks
+        self._after_loop[node] = after
         self.live_at_head[node] = self._block(exhausted[0], after) if exhausted else _NONE
         was_estimate, self._is_estimate = self._is_estimate, True
         self.live_at_head[node] |= self._block(body, _NONE)
@@ -77,7 +81,8 @@ class Dataflow:
         body, handler, otherwise, cleanup = node.blocks
         for_cleanup = self._block(cleanup, _NONE)
         for_handler = self._block(handler, after)
-        live = self._block(body, self._block(otherwise, after))
+        self.live_into[otherwise] = self._block(otherwise, after)
+        live = self._block(body, self.live_into[otherwise])
         self.exposed |= assigned_in(body) & for_handler
         self.exposed |= assigned_in(body, handler, otherwise) & for_cleanup
 
@@ -85,7 +90,7 @@ class Dataflow:
         beyond = set(after)
         for outer in node.ancestors():
             if outer in self.live_at_head:
-                beyond |= self.live_at_head[outer] | self.live_after[outer]
+                beyond |= self.live_at_head[outer] | self._after_loop[outer]
         self.exposed |= assigned_in(cleanup) & beyond
         return live | for_handler | for_cleanup
 

@@ -235,7 +235,7 @@ class _Converter:
 
     def _construct(self, node: Node) -> None:
         flow = self.flow
-        after = self._join(assigned_in(*node.blocks) & flow.live_after[node])
+        after = self._join(flow.results[node])
         self.joins[control.END, node] = self.joins[control.BREAK, node] = after
         if node.op in (control.FOR, control.LOOP):
             body = node.blocks[0]

@@ -120,11 +120,7 @@ class Node:
 
     def walk(self) -> Iterator[Node]:
         """This node and all that it holds, in source order."""
-        pending = [self]
-        while pending:
-            yield (node := pending.pop())
-            for block in reversed(node.blocks):
-                pending.extend(reversed(block.nodes))
+        return _walk([self])
 
     def ancestors(self) -> Iterator[Node]:
         """The nodes that hold this one, innermost first."""
@@ -190,8 +186,15 @@ class Block:
                 node._set_in_graph(is_in)
 
     def walk(self) -> Iterator[Node]:
-        for node in self.nodes:
-            yield from node.walk()
+        return _walk(self.nodes[::-1])
+
+
+def _walk(pending: list[Node]) -> Iterator[Node]:
+    while pending:
+        yield (node := pending.pop())
+        if node.blocks:
+            for block in reversed(node.blocks):
+                pending += block.nodes[::-1]
 
 
 @dataclass(eq=False, repr=False)

@@ -26,7 +26,8 @@ from recursive.core.passes.building import NodeBuilder
 
 
 def hoist_invariant_loads(graph: Graph) -> None:
-    _visit(graph.body, None)
+    if any(node.op in control.LOOPS for node in graph.body.walk()):
+        _visit(graph.body, None)
 
 
 def _visit(block: Block, deopt_state: Value | None) -> None:

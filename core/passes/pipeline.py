@@ -53,9 +53,10 @@ PASSES = (
 
 def optimise(graph: Graph, after: Callable[[str, Graph], None] | None = None) -> None:
     """Rewrite `graph` in place, into the form that the back end takes. `after` sees each pass."""
+    graphs = with_subroutines(graph)
     for run in PASSES:
         with timed(graph.qualified_name, run.__name__):
-            for each in with_subroutines(graph):
+            for each in graphs:
                 run_passes(each, run)
         if after:
             after(run.__name__, graph)

@@ -99,6 +99,20 @@ def repeated(cx: Context, value: Symbol, count: Size) -> Symbol:
     return _in_memory(cx, _list_from(cx, operator.mul, *map(cx.box, inputs)))
 
 
+def concatenated(cx: Context, left: Symbol, right: Symbol) -> Symbol:
+    """`left + right`, of two lists."""
+    sizes = [length(cx, side) for side in (left, right)]
+    is_short = all(isinstance(size, int) and size <= 4 * MAX_UNROLLED for size in sizes)
+    if is_short or not cx.target.keeps_objects:
+        return new_list(cx, [*items(cx, left), *items(cx, right)])
+    sides = [in_memory(cx, left), in_memory(cx, right)]
+    result = _in_memory(cx, _list_from(cx, operator.add, *sides))
+    cx.loader.examples[result] = [it for side in sides for it in cx.loader.examples_of(side)]
+    for side in sides:
+        _inherit_stored(cx, cx.site, source_of(cx, side))
+    return result
+
+
 def repetition(cx: Context, sequence: Symbol) -> tuple[Symbol, Size] | None:
     if not symbols.is_built(contents := _unwrap(cx, sequence), operator.mul):
         return None
@@ -324,12 +338,16 @@ def _box_item(cx: Context, source: Hashable, value: Symbol) -> Value:
 def note_stored(cx: Context, key: Hashable, value: Symbol) -> None:
     type = Instance(class_of(value)) if isinstance(value, Built) else symbols.runtime_type(value)
     cx.speculation.learn_stored(key, type)
-    source = cx.loader.sources.get(value) if isinstance(value, Value) else None
-    for _ in range(_DEEPEST_TABLE):  # what a row holds is found through its table too
+    if isinstance(value, Value) and value in cx.loader.sources:  # a row is read through its table
+        _inherit_stored(cx, (key, "items"), cx.loader.sources[value])
+
+
+def _inherit_stored(cx: Context, key: Hashable, source: Hashable) -> None:
+    for _ in range(_DEEPEST_TABLE):
         if (held := cx.speculation.stored.get(source)) is None:
             break
-        cx.speculation.learn_stored(key := (key, "items"), held)
-        source = source, "items"
+        cx.speculation.learn_stored(key, held)
+        key, source = (key, "items"), (source, "items")
 
 
 def unroll_loop_behind(cx: Context, value: Value, limit: int = MAX_UNROLLED) -> None:

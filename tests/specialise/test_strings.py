@@ -39,7 +39,19 @@ def edit_table(a, b):
     return d[-1][-1]
 
 
-@pytest.mark.parametrize("function", [edit_distance, edit_table])
+def edit_rows(a, b):
+    if len(a) < len(b):
+        a, b = b, a
+    previous = list(range(len(b) + 1))
+    for i in range(len(a)):
+        row = [i + 1] + [0] * len(b)
+        for j in range(len(b)):
+            row[j + 1] = min(previous[j + 1] + 1, row[j] + 1, previous[j] + (a[i] != b[j]))
+        previous = row
+    return previous[-1]
+
+
+@pytest.mark.parametrize("function", [edit_distance, edit_table, edit_rows])
 def test_one_plan_takes_all_long_strings(function):
     pairs = [("kitten" * 20, "sitting" * 17), *zip(WORDS[8:], WORDS[:7:-1], strict=True)]
     assert plans_for(function, pairs) == 1
@@ -100,6 +112,19 @@ def test_a_loop_that_needs_its_letters_is_unrolled():
         return x
 
     assert plans_for(weigh, [(X, "abcabc"), (X, "ccbbaab"), (X, "abcabc")]) == 2
+
+
+def test_letters_as_keys():
+    places = {"a": 0, "b": 1, "é": 2}
+
+    def tally(text):
+        counts = np.zeros(4)
+        for c in text:
+            counts[places.get(c, 3)] += 1 + (c in places)
+        return counts, places[text[-2]]
+
+    texts = [*WORDS[8:12], "x" * 20]
+    assert assert_same_behaviour(tally, lambda: [(text,) for text in texts]).fully_native
 
 
 def test_a_list_of_words():

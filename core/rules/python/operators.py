@@ -135,6 +135,8 @@ def _of_sequences(cx: Context, operator: Operator, left: Symbol, right: Symbol) 
         pairs = map(functools.partial(is_equal_item, cx), lefts, rights)
         equal = cx.ir.both(len(lefts) == len(rights), cx.ir.all(pairs))
         return as_symbol(equal if symbol == "==" else cx.ir.negate(equal))
+    if symbol == "+" and is_same_kind and is_list:
+        return sequences.concatenated(cx, left, right)
     if symbol in ("+", "+=") and is_same_kind:
         items = [*sequences.items(cx, left), *sequences.items(cx, right)]
     elif symbol == "*" and scalar_type(right) == INT:

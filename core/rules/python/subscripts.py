@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 
 from recursive.annotations.join import members
-from recursive.annotations.types import INT, Scalar
+from recursive.annotations.types import Scalar
 from recursive.core.ir import Value
 from recursive.core.objects.libraries import is_library
 from recursive.core.rules import Context, Size, Symbol, Unsupported, rule
@@ -20,7 +20,7 @@ from recursive.core.specialise.sequences import as_index
 from recursive.core.specialise.symbols import NONE, Built, Known, class_of, is_array, is_atom
 from recursive.core.support.remedies import Remedy
 
-_MOST_COMPARED = 16
+_MOST_COMPARED = 32
 
 
 @rule(operator.getitem)
@@ -51,26 +51,33 @@ def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
 
 
 def _look_up(cx: Context, mapping: Symbol, key: Symbol, otherwise: Callable[[], Symbol]) -> Symbol:
-    """An int that is known only at run time is compared with each key of a small dict."""
-    if not (isinstance(key, Value) and indexing.is_integer(key)) or cx.loader.pin(key):
+    """A key that is known only at run time is compared with each of a small dict's."""
+    if not _is_searched(cx, key):
         found = dicts.lookup(cx, mapping, key)
         return otherwise() if symbols.is_missing(found) else found
-    wanted, keys = as_index(cx, key), dicts.keys(cx, mapping)
-    if len(keys) > _MOST_COMPARED or not all(symbols.scalar_type(k) == INT for k in keys):
+    keys, is_text = dicts.keys(cx, mapping), symbols.is_string(key)
+    if len(keys) > _MOST_COMPARED or {*map(class_of, keys)} - {str if is_text else int}:
         raise Unsupported(
-            "a key known only at run time is native in a small dict of ints", Remedy.CONSTANT
+            "a key known only at run time is native in a small dict of ints or of strings",
+            Remedy.CONSTANT,
         )
+    wanted = key if is_text else as_symbol(as_index(cx, key))
 
     def search(position: int) -> Symbol:
         if position == len(keys):
             return otherwise()
         return cx.flow.branch(
-            cx.ir.equal(wanted, as_index(cx, keys[position])),
+            operators.is_equal_item(cx, wanted, keys[position]),
             lambda: [dicts.lookup(cx, mapping, keys[position])],
             lambda: [search(position + 1)],
         )[0]
 
     return search(0)
+
+
+def _is_searched(cx: Context, key: Symbol) -> bool:
+    is_simple = indexing.is_integer(key) or symbols.is_string(key)
+    return isinstance(key, Value) and is_simple and not cx.loader.pin(key)
 
 
 def _has_constant_items(container: Symbol) -> bool:
@@ -116,6 +123,8 @@ def _position(cx: Context, sequence: Symbol, key: Symbol) -> Size:
 
 def is_in(cx: Context, item: Symbol, container: Symbol) -> Condition:
     ir, container = cx.ir, cx.member(container)
+    if dicts.is_dict(container) and symbols.is_string(item) and _is_searched(cx, item):
+        return is_in(cx, item, Built(dict.keys, (container,)))
     if dicts.is_dict(container):
         return not symbols.is_missing(dicts.lookup(cx, container, item))
     if symbols.is_string(container):

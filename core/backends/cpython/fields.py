@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,13 +27,28 @@ _MAX_LOG_SIZE = 7
 _EMPTY = -1
 
 
+class _Table(NamedTuple):
+    keys: Pointer
+    values: Pointer
+    """Null if they lie beside the keys."""
+
+    @staticmethod
+    def of(mapping: Pointer) -> _Table:
+        return _Table(mapping.pointer_at(PyDict.KEYS), mapping.pointer_at(PyDict.VALUES))
+
+    def place(self, entries: Pointer, position: Reg) -> Pointer:
+        """The address of the value for the key at this position."""
+        among_values = (self.values + abi.FIRST_VALUE).view(I64) + position
+        return self.values.is_null.choose(entries + (2 * position + 1), among_values)
+
+
 def surely_lacks(rt: Runtime, owner: Pointer, name: Pointer) -> Reg:
     """A quick test that the instance's own dict has no such key."""
     lacks = Local(flag(rt, False))
     with (
         rt.when(_has_managed_dict(owner), likely=True),
-        _real_dict(rt, owner) as fields,
-        _probe(rt, fields, name) as value,
+        _table_of(rt, owner) as table,
+        _probe(rt, table, name) as value,
     ):
         lacks.set(value.is_null)
     return lacks.get()
@@ -54,7 +70,7 @@ def own_attribute(rt: Runtime, owner: Pointer, name: Pointer) -> Pointer:
 def look_up(rt: Runtime, mapping: Pointer, name: Pointer) -> Pointer:
     """A borrowed reference to what a dict holds under a string, or null."""
     found, is_settled = Local(rt.null()), Local(flag(rt, False))
-    with _probe(rt, mapping, name) as value:
+    with _probe(rt, _Table.of(mapping), name) as value:
         found.set(value)
         is_settled.set(flag(rt, True))
     with rt.when(~is_settled.get(), likely=False):
@@ -63,12 +79,12 @@ def look_up(rt: Runtime, mapping: Pointer, name: Pointer) -> Pointer:
 
 
 @contextmanager
-def _probe(rt: Runtime, mapping: Pointer, name: Pointer) -> Iterator[Pointer]:
+def _probe(rt: Runtime, table: _Table, name: Pointer) -> Iterator[Pointer]:
     """Search a small dict as CPython does, and run the body with the value or null.
 
     It is not run if some key may equal `name` and is another object.
     """
-    wanted, keys = name.number_at(abi.PyObject.STRING_HASH), mapping.pointer_at(PyDict.KEYS)
+    wanted, keys = name.number_at(abi.PyObject.STRING_HASH), table.keys
     log_size = keys.number_at(PyDictKeys.LOG_SIZE, U8).cast(I64)
     is_usual = keys.number_at(PyDictKeys.KIND, U8).ne(0) & (log_size <= _MAX_LOG_SIZE)
     with rt.when(is_usual & wanted.ne(abi.NEVER), likely=True):
@@ -85,7 +101,7 @@ def _probe(rt: Runtime, mapping: Pointer, name: Pointer) -> Iterator[Pointer]:
         value, is_settled = Local(rt.null()), Local(position.eq(_EMPTY))
         with rt.when(position >= 0):
             is_settled.set((entries + 2 * position).load_pointer().eq(name))
-            value.set(_place(mapping, entries, position).load_pointer())
+            value.set(table.place(entries, position).load_pointer())
         with rt.when(is_settled.get(), likely=True):
             yield value.get()
 
@@ -138,19 +154,12 @@ def remembered(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> I
     with rt.when(_version_of(class_of(owner)).eq(words.load()), likely=True):
         position = (words + 1).load()
         with (
-            _entries(rt, owner) as (fields, entries, count),
+            _entries(rt, owner) as (table, entries, count),
             rt.when(position < count, likely=True),
         ):
-            key, place = (entries + 2 * position).load_pointer(), _place(fields, entries, position)
+            key, place = (entries + 2 * position).load_pointer(), table.place(entries, position)
             with rt.when(key.eq(name) & ~place.load_pointer().is_null, likely=True):
                 yield place
-
-
-def _place(mapping: Pointer, entries: Pointer, position: Reg) -> Pointer:
-    """The address of the value for the key at this position."""
-    apart = mapping.pointer_at(PyDict.VALUES)
-    among_values = (apart + abi.FIRST_VALUE).view(I64) + position
-    return apart.is_null.choose(entries + (2 * position + 1), among_values)
 
 
 @helper(None)
@@ -176,24 +185,66 @@ def _gives_way(rt: Runtime, member: Pointer) -> Reg:
 
 
 @contextmanager
-def _entries(rt: Runtime, owner: Pointer) -> Iterator[tuple[Pointer, Pointer, Reg]]:
-    """Run the body if the managed dict is a real one, unwatched, with only strings for keys."""
-    with _real_dict(rt, owner) as fields:
-        keys = fields.pointer_at(PyDict.KEYS)
-        is_usual = keys.number_at(PyDictKeys.KIND, U8).ne(0)
-        is_usual &= (fields.number_at(PyDict.VERSION) & abi.WATCHED).eq(0)
-        with rt.when(is_usual, likely=True):
-            skipped = rt.index(1) << keys.number_at(PyDictKeys.LOG_INDEX_BYTES, U8).cast(I64)
-            entries = keys + (skipped + int(PyDictKeys.INDICES))
-            yield fields, entries.view(I64), keys.number_at(PyDictKeys.ENTRY_COUNT)
+def _entries(rt: Runtime, owner: Pointer) -> Iterator[tuple[_Table, Pointer, Reg]]:
+    """Run the body if the managed attributes have only strings for keys."""
+    with (
+        _table_of(rt, owner) as table,
+        rt.when((keys := table.keys).number_at(PyDictKeys.KIND, U8).ne(0), likely=True),
+    ):
+        skipped = rt.index(1) << keys.number_at(PyDictKeys.LOG_INDEX_BYTES, U8).cast(I64)
+        entries = keys + (skipped + int(PyDictKeys.INDICES))
+        yield table, entries.view(I64), keys.number_at(PyDictKeys.ENTRY_COUNT)
 
 
 @contextmanager
-def _real_dict(rt: Runtime, owner: Pointer) -> Iterator[Pointer]:
-    """Run the body if CPython has made a dict of the instance's managed attributes."""
+def _table_of(rt: Runtime, owner: Pointer) -> Iterator[_Table]:
+    """Run the body if the managed attributes are in a dict that no one watches, or are inline."""
     fields = owner.pointer_at(abi.PyObject.MANAGED_DICT)
-    with rt.when(~fields.is_null & (fields.address & 1).eq(0), likely=True):
-        yield fields
+    keys, values = Local(rt.null()), Local(rt.null())
+    with (
+        rt.when(~fields.is_null & (fields.address & 1).eq(0)),
+        rt.when((fields.number_at(PyDict.VERSION) & abi.WATCHED).eq(0), likely=True),
+    ):
+        keys.set(fields.pointer_at(PyDict.KEYS))
+        values.set(fields.pointer_at(PyDict.VALUES))
+    if abi.SHARED_KEYS:
+        inline = owner.pointer_at(abi.PyObject.INLINE_VALUES)
+        with rt.when(fields.is_null & ~inline.is_null):
+            keys.set(class_of(owner).pointer_at(abi.SHARED_KEYS))
+            values.set(inline)
+    with rt.when(~keys.get().is_null, likely=True):
+        yield _Table(keys.get(), values.get())
+
+
+def has_no_dict_yet(rt: Runtime, owner: Pointer) -> Reg:
+    lacks = Local(flag(rt, False))
+    with rt.when(_has_managed_dict(owner) & flag(rt, bool(abi.SHARED_KEYS))):
+        lacks.set(owner.pointer_at(abi.PyObject.MANAGED_DICT).is_null)
+    return lacks.get()
+
+
+def compact(rt: Runtime, owner: Pointer) -> None:
+    """Undo the making of an instance's `__dict__`, if nothing refers to that.
+
+    CPython's interpreter takes nearly twice as long over an object once anything has asked for its
+    `__dict__`, as `script` does. The values go back as they came, and the empty dict is freed.
+    """
+    if not abi.SHARED_KEYS:
+        return
+    with (
+        rt.when(_has_managed_dict(owner)),
+        rt.when(~(fields := owner.pointer_at(abi.PyObject.MANAGED_DICT)).is_null, likely=False),
+        rt.when(rt.has_class(fields, dict) & fields.number_at(abi.PyObject.REFERENCES).eq(1)),
+    ):
+        keys, values = _Table.of(fields)
+        with rt.when(~values.is_null & keys.eq(class_of(owner).pointer_at(abi.SHARED_KEYS))):
+            for place, value in [
+                (fields + PyDict.VALUES, rt.null()),
+                (owner + abi.PyObject.MANAGED_DICT, rt.null()),
+                (owner + abi.PyObject.INLINE_VALUES, values),
+            ]:
+                place.view(I64).store_pointer(value)
+            rt.release(fields)
 
 
 def _has_managed_dict(owner: Pointer) -> Reg:

@@ -73,6 +73,7 @@ def _owns_dict(frame: PlanFrame, node: Node) -> Held:
 
 @helper(BOOL)
 def _is_sole_owner(rt: Runtime, owner: Pointer) -> Reg:
+    rt.give_if(fields.has_no_dict_yet(rt, owner), True, likely=None)
     namespace = rt.call("PyObject_GenericGetDict", owner, rt.null())
     rt.recover_if_null(namespace, False)
     rt.release(namespace)

@@ -22,6 +22,8 @@ ERROR_STATE = _multiarray._extobj_contextvar
 class PyObject(enum.IntEnum):
     """Offsets in bytes, as are those below."""
 
+    INLINE_VALUES = -32
+    """Where an instance has its attributes until it has a dict, if `SHARED_KEYS` is known."""
     MANAGED_DICT = -24
     REFERENCES = 0
     TYPE = 8
@@ -139,6 +141,22 @@ _MEMBER_DEFINITION, _MEMBER_OFFSET = 40, 16
 
 def word_at(address: int) -> int:
     return ctypes.c_int64.from_address(address).value
+
+
+def _find_shared_keys() -> int | None:
+    """Only Python 3.11 is known. A debugging build objects to what `fields.compact` does."""
+    if sys.version_info[:2] != (3, 11) or hasattr(sys, "gettotalrefcount"):
+        return None
+    probe, offset = type("Probe", (), {})(), 872
+    probe.field = None
+    values = word_at(id(probe) + PyObject.INLINE_VALUES)
+    keys, moved = (word_at(id(vars(probe)) + field) for field in (PyDict.KEYS, PyDict.VALUES))
+    is_as_expected = values == moved != 0 and word_at(id(type(probe)) + offset) == keys
+    return offset if is_as_expected else None
+
+
+SHARED_KEYS = _find_shared_keys()
+"""The offset in a class of the keys of its instances' inline values."""
 
 
 def set_word(address: int, value: int) -> None:

@@ -11,16 +11,18 @@ import ast
 import collections
 import functools
 import itertools
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from recursive.core.base.loaded import is_callable_as_it_is
 from recursive.core.datamodel.hooks import ORDER
 from recursive.core.datamodel.roles import Roles, roles_of
 from recursive.core.datamodel.substitutes import substitute_for
 from recursive.core.ir import Value
 from recursive.core.objects.libraries import holds_user_code, is_library
+from recursive.core.objects.mro import class_member
 from recursive.core.ops import python
 from recursive.core.unparse import syntax
 from recursive.core.unparse.writer import Argument, call_with
@@ -28,6 +30,7 @@ from recursive.core.unparse.writer import Argument, call_with
 if TYPE_CHECKING:
     from recursive.core.base.emitter import Emitter
 
+_FUNCTIONS = frozenset([FunctionType])
 _MAX_REPEATED = 60
 """The size up to which a call's arguments are written once for each kind of callee."""
 
@@ -38,9 +41,43 @@ def call(emitter: Emitter, value: Value, callee: ast.expr, arguments: list[Argum
         return call_with(callee, arguments)
     if value in emitter.expected:
         return _call_expected(emitter, emitter.expected[value], callee, arguments)
+    stubs = _stubs_for(emitter, emitter.archive, value) if emitter.archive else frozenset()
     if isinstance(callee, ast.Attribute):
-        return _call_method(emitter, callee, arguments)
-    return call_with(emitter.resolved(callee), arguments)
+        return _call_method(emitter, callee, arguments, stubs)
+    if stubs and value.node and value.node.op is python.GLOBAL:
+        first, again = emitter.hold(callee)
+        test = syntax.compare(first, "is", emitter.reference(*stubs))
+        return call_with(ast.IfExp(test, again, emitter.resolved(again)), arguments)
+    return call_with(_resolved_method(emitter, callee, stubs), arguments)
+
+
+def _stubs_for(emitter: Emitter, archive: int, callee: Value) -> frozenset[object]:
+    """The loaded functions, methods or classes that it may be, if they need no `resolve`."""
+    found: list[object] = []
+    if (node := callee.node) and node.op is python.GLOBAL:
+        found = [emitter.function.namespace.get(node.attrs["name"])]
+    elif node and node.op is python.GETATTR:
+        members = (
+            class_member(it, node.attrs["name"]) for it in [*emitter.function.program.classes]
+        )
+        found = [member for member in members if type(member) is FunctionType]
+    return frozenset(it for it in found if is_callable_as_it_is(it, archive))
+
+
+def _resolved_method(emitter: Emitter, method: ast.expr, stubs: frozenset[object]) -> ast.expr:
+    if not stubs:
+        return emitter.resolved(method)
+    first, again = emitter.hold(method)
+    function = syntax.attribute(again, "__func__")
+    tests: list[ast.expr] = [
+        syntax.compare(emitter.helper(type, first), "is", emitter.reference(MethodType))
+    ]
+    if len(stubs) == 1:
+        tests.append(syntax.compare(function, "is", emitter.reference(*stubs)))
+    else:  # only a function is sure to have a hash
+        tests.append(emitter.is_among(function, _FUNCTIONS))
+        tests.append(syntax.compare(function, "in", emitter.reference(stubs)))
+    return ast.IfExp(ast.BoolOp(ast.And(), tests), again, emitter.resolved(again))
 
 
 def _call_expected(
@@ -82,14 +119,23 @@ def _in_roles(emitter: Emitter, roles: Roles, arguments: list[Argument]) -> list
     return adapted
 
 
-def _call_method(emitter: Emitter, callee: ast.Attribute, arguments: list[Argument]) -> ast.expr:
+def _call_method(
+    emitter: Emitter, callee: ast.Attribute, arguments: list[Argument], stubs: frozenset[object]
+) -> ast.expr:
     """`owner.name(...)`, with a short cut for plain data or else for the user's methods."""
     may_compare = callee.attr == "sort" and emitter.concerned(ORDER)
     counts_references = callee.attr == "resize"  # and would find the short cut's
     is_keyed = any(keyword in ("key", "**") for keyword, _ in arguments)
-    if _is_large(arguments) or may_compare or counts_references or is_keyed:
-        return call_with(emitter.resolved(callee), arguments)
-    if plain := _plain_types_with(callee.attr):
+    plain = _plain_types_with(callee.attr)
+    if (
+        _is_large(arguments)
+        or may_compare
+        or counts_references
+        or is_keyed
+        or (stubs and not plain)
+    ):
+        return call_with(_resolved_method(emitter, callee, stubs), arguments)
+    if plain:
         first, owner = emitter.hold(callee.value)
         method: ast.expr = ast.copy_location(syntax.attribute(owner, callee.attr), callee)
         test, quick = emitter.is_among(first, plain), call_with(method, arguments)
@@ -101,7 +147,7 @@ def _call_method(emitter: Emitter, callee: ast.Attribute, arguments: list[Argume
         quick = call_with(
             emitter.helper(emitter.callees.resolve, function), [(None, owner), *arguments]
         )
-    return ast.IfExp(test, quick, call_with(emitter.resolved(method), arguments))
+    return ast.IfExp(test, quick, call_with(_resolved_method(emitter, method, stubs), arguments))
 
 
 def _is_large(arguments: list[Argument]) -> bool:

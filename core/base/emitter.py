@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from recursive.core.base import dispatch, tracebacks
 from recursive.core.base.bindings import import_name, read_cell, unbound_variable
+from recursive.core.base.loaded import Rerouted
 from recursive.core.datamodel import hooks
 from recursive.core.datamodel.hooks import Hook, Property, Read, Special, Write
 from recursive.core.datamodel.objects import reads_mode
@@ -56,6 +57,8 @@ class Emitter(PythonWriter):
         self.emission, self.function = emission, emission.function
         self.callees = self.function.program.callees
         self._objects = self.callees.objects
+        stored = stored_in(self.function.namespace)
+        self.archive = id(stored.facts) if stored else None
         self.expected: dict[Value, object] = {}
         """The library object that each value is likely to be. Generated code checks that."""
         self.cell_variables: dict[Value, str] = {}
@@ -117,7 +120,7 @@ class Emitter(PythonWriter):
     def write_nodes(self, nodes: Sequence[Node]) -> None:
         """A function or a loop starts by telling the meter what it costs over plain Python."""
         program, block = self.function.program, nodes[0].parent if nodes else None
-        is_metered = program.is_metered and not stored_in(self.function.namespace)
+        is_metered = program.is_metered and not self.archive
         if is_metered and block and _is_repeated(block) and (cost := _overhead(block)):
             self.out.span, meter = nodes[0].span, self.reference(program.meter)
             spent = ast.Attribute(meter, "spent", ast.Store())
@@ -304,6 +307,7 @@ class Emitter(PythonWriter):
     # Tests of class
 
     def concerned(self, hook: Hook) -> set[type]:
+        hook = Rerouted(hook, self.archive) if self.archive else hook
         return self.function.program.hierarchy.concerned(hook, self.emission)
 
     def adapt(self, role: Role, value: ast.expr) -> ast.expr:

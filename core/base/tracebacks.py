@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from weakref import WeakValueDictionary
 
 from recursive.core.support.errors import CallSite, CompileError
 from recursive.core.support.spans import Span
@@ -20,6 +21,7 @@ EMISSION = "<emission>"
 """The key under which the globals of generated code hold the `Emission` that made it."""
 _CONTINUES = "<continues>"
 _take_over: set[CodeType] = set()
+_passing_on: WeakValueDictionary[int, CodeType] = WeakValueDictionary()
 
 
 def compiled_frames() -> Iterator[tuple[Function, FrameType]]:
@@ -67,6 +69,11 @@ def takes_over(function: FunctionT) -> FunctionT:
     return function
 
 
+def only_passes_on(code: CodeType) -> None:
+    """Mark code that has the user's file and line, but is ours."""
+    _passing_on[id(code)] = code
+
+
 def as_continuation(code: Callable[..., Any]) -> Callable[..., Any]:
     """Mark generated code that carries on for the frame that calls it."""
     code.__globals__[_CONTINUES] = True
@@ -100,7 +107,8 @@ def _shows(entry: TracebackType, following: TracebackType) -> bool:
 
 def _is_ours(entry: TracebackType) -> bool:
     name = str(entry.tb_frame.f_globals.get("__name__"))
-    return name.startswith("recursive.") and not _is_generated(entry)
+    is_stub = id(entry.tb_frame.f_code) in _passing_on
+    return is_stub or (name.startswith("recursive.") and not _is_generated(entry))
 
 
 def _is_generated(entry: TracebackType) -> bool:

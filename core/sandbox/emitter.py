@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, Any
 from recursive.core.base.emitter import Emitter
 from recursive.core.base.function import Emission
 from recursive.core.frontend import support
-from recursive.core.ir import Graph, Node, Value
-from recursive.core.objects.introspection import is_module
+from recursive.core.ir import Graph, Node, Op, Value
+from recursive.core.objects.instances import PLAIN
+from recursive.core.objects.introspection import is_dunder, is_module
 from recursive.core.ops import control, python
 from recursive.core.sandbox.members import ATTRIBUTE_HOOKS, SUBCLASS_HOOK, is_special
 from recursive.core.sandbox.proxies import Forbidden, Namespace
@@ -27,13 +28,54 @@ from recursive.core.unparse.writer import Argument, call_with
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
 
+_MANY_USES = 3
+_DATA = PLAIN | {dict, list, tuple}
+"""Instances of just these classes are admitted as they are."""
+
+
+class _Verdicts(dict[type, bool]):
+    """For each class, whether its instances are free for all of these accesses."""
+
+    def __init__(self, sandbox: Sandbox, accesses: frozenset[tuple[Op, str]]) -> None:
+        self._attributes, self._accesses = sandbox.attributes, accesses
+        self._masking = sandbox.masking
+
+    def __missing__(self, cls: type) -> bool:
+        return self.setdefault(cls, all(self._is_free(cls, *it) for it in self._accesses))
+
+    def _is_free(self, cls: type, op: Op, name: str) -> bool:
+        if op is python.GETATTR:
+            return is_special(name) or self._attributes.is_free(cls, name)  # always checked, if so
+        with contextlib.suppress(Forbidden):  # raised again if the code gets there
+            if self._attributes.is_freely_written(cls, name):
+                self._masking.note_names([name])
+                return True
+        return False
+
+
+def _is_access(node: Node, owner: Value) -> bool:
+    return node.op in (python.GETATTR, python.SETATTR, python.DELATTR) and node.inputs[0] is owner
+
 
 class ConfinedEmitter(Emitter):
     uncatchable = (Emitter.uncatchable, Forbidden)
 
     def __init__(self, emission: Emission, graph: Graph, sandbox: Sandbox) -> None:
         self._sandbox, self.import_name = sandbox, sandbox.import_name
+        self._cleared: dict[Value, str] = {}
+        """For a parameter, the variable that says that none of its uses needs a check."""
         super().__init__(emission, graph)
+
+    def function_body(self) -> list[ast.stmt]:
+        """A parameter with many attributes in use has its class looked up once."""
+        for param in self.graph.body.params:
+            uses = [(it.op, it.attrs["name"]) for it in param.users if _is_access(it, param)]
+            if len(uses) >= _MANY_USES and param not in self.cell_variables:
+                cls = self.helper(type, syntax.load(self.out.name(param)))
+                verdicts = self.reference(_Verdicts(self._sandbox, frozenset(uses)))
+                self._cleared[param] = name = self.out.fresh_name()
+                self.out.add(syntax.assign(name, ast.Subscript(verdicts, cls, ast.Load())))
+        return super().function_body()
 
     def compile_direct(self) -> CodeType:
         """A hook starts by checking what Python hands it, which may be any name or class."""
@@ -63,6 +105,9 @@ class ConfinedEmitter(Emitter):
         """A function, class or module is checked once, for as long as the name means it."""
         bindings = self.function.bindings
         checked, present = self.helper(bindings.read, name), bindings.scope_of(name).get(name)
+        if type(present) in _DATA and not is_dunder(name):
+            first, again = self.hold(super().look_up(name))
+            return ast.IfExp(self.is_among(first, _DATA), again, checked)
         if not (callable(present) or is_module(present)):
             return checked
         is_same = syntax.compare(super().look_up(name), "is", self.reference(present))
@@ -84,7 +129,7 @@ class ConfinedEmitter(Emitter):
             return self.helper(attributes.read, owner, name)
         first, owner = self.hold(owner) if node.result in self.expected else (owner, owner)
         safe_owner = self._safe_owner(
-            owner, name, attributes.readable[name], attributes.for_reading
+            node, owner, attributes.readable[name], attributes.for_reading
         )
         checked = super().express_getattr(node, safe_owner)
         if node.result not in self.expected:
@@ -100,14 +145,17 @@ class ConfinedEmitter(Emitter):
     def receiver(self, node: Node, value: ast.expr) -> ast.expr:
         if node.op in (python.SETATTR, python.DELATTR):
             name, attributes = node.attrs["name"], self._sandbox.attributes
-            value = self._safe_owner(value, name, attributes.writable[name], attributes.for_writing)
+            value = self._safe_owner(node, value, attributes.writable[name], attributes.for_writing)
         return super().receiver(node, value)
 
     def _safe_owner(
-        self, owner: ast.expr, name: str, free: set[type], for_reading: Callable[[Any, str], Any]
+        self, node: Node, owner: ast.expr, free: set[type], for_reading: Callable[[Any, str], Any]
     ) -> ast.expr:
         first, again = self.hold(owner)
-        return ast.IfExp(self.is_among(first, free), again, self.helper(for_reading, again, name))
+        test = self.is_among(first, free)
+        if first is again and (cleared := self._cleared.get(node.inputs[0])):
+            test = ast.BoolOp(ast.Or(), [syntax.load(cleared), test])
+        return ast.IfExp(test, again, self.helper(for_reading, again, node.attrs["name"]))
 
     # Calls
 

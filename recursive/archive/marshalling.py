@@ -55,12 +55,13 @@ class ArchiveMarshaller(Marshaller):
             issubclass(cls, BaseException) and class_map.outer_class(cls)
             for cls in class_map.remade
         )
+        self._has_copies = False
         self.diverting = [self._sees_every_call]
 
     def call(self, callee: Callable[..., Any], skipped: int, /, *args: Any, **kwargs: Any) -> Any:
         given = lent = [*args[skipped:], *kwargs.values()]
         aliases: list[tuple[Any, Any]] = []
-        if self.diverting[0] or not all(map(_is_flat, given)):
+        if self._has_copies or not all(map(_is_flat, given)):
             given, lent = self._alias(given, aliases) or self._enter(list(map(self._lazily, given)))
             count = len(args) - skipped
             args = (*args[:skipped], *given[:count])
@@ -96,7 +97,7 @@ class ArchiveMarshaller(Marshaller):
 
     def outward(self, value: Any, is_state: bool = False) -> Any:
         is_watched = self._is_watched(value) and (is_state or not value)
-        if not (is_watched or self.diverting[0]):
+        if not (is_watched or self._has_copies):
             if _is_flat(value):
                 return value
             if isinstance(value, enum.Enum):
@@ -109,7 +110,7 @@ class ArchiveMarshaller(Marshaller):
         return value if is_state else self._stepped(value)
 
     def flush(self) -> None:
-        if self.diverting[0]:
+        if self._has_copies:
             self._enter([])
 
     def adopt(self, program: object) -> None:
@@ -164,7 +165,7 @@ class ArchiveMarshaller(Marshaller):
     ) -> tuple[list[Any], list[Any]] | None:
         """A short cut for the usual record of numbers, which needs no walk to share its dict."""
         others = [index for index, it in enumerate(given) if not _is_flat(it)]
-        if self.diverting[0] or len(others) != 1:
+        if self._has_copies or len(others) != 1:
             return None
         (index,) = others
         if (alias := self._copies.bare_alias(value := given[index])) is None:
@@ -188,7 +189,7 @@ class ArchiveMarshaller(Marshaller):
             and _is_flat(instance_dict(aliases[0][0]))
         ):
             aliases.clear()
-        if aliases or self.diverting[0] or not all(map(_is_flat, [*outcome, *lent])):
+        if aliases or self._has_copies or not all(map(_is_flat, [*outcome, *lent])):
             mutable = [it for it in (*lent, *self._exposed.values()) if not is_fixed(type(it))]
             with COMPILER:
                 if aliases and id(aliases[0][0]) not in self._copies.pairs[OUTER]:
@@ -199,8 +200,8 @@ class ArchiveMarshaller(Marshaller):
         return outcome
 
     def _divert(self) -> None:
-        has_copies = bool(self._copies.pairs[OUTER] or self._exposed)
-        self.diverting[0] = self._sees_every_call or has_copies
+        self._has_copies = bool(self._copies.pairs[OUTER] or self._exposed)
+        self.diverting[0] = self._sees_every_call or self._has_copies
 
     def _stepped(self, result: Any) -> Any:
         """Each step of a generator is a call."""

@@ -19,6 +19,7 @@ from typing import Any
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.base.function import Function
 from recursive.core.base.program import Program
+from recursive.core.base.tracebacks import only_passes_on
 from recursive.core.frontend.source import Location, source_from_text
 from recursive.core.ir import Graph, Source, Span
 from recursive.core.objects.introspection import code_objects, spelled_in
@@ -54,6 +55,7 @@ class StoredCode:
         namespace: dict[str, Any],
         program: Program,
     ) -> None:
+        self.run: Callable[..., Any] = self._link_and_run
         self.listing, self._namespace, self._program = listing, namespace, program
         self._source = source_from_text(listing.text, listing.path)
         if len(listing.lines) != len(self._source.lines) or len(listing.spans) % 4:
@@ -68,6 +70,7 @@ class StoredCode:
         stub = self._stub(key)
         constants = (*stub.co_consts, *(it for it in bytecode.co_consts if type(it) is CodeType))
         self.code = stub.replace(co_name=name, co_qualname=qualname, co_consts=constants)
+        only_passes_on(self.code)
         namespace[key] = namespace[STORED].code[id(self.code)] = self
 
     @property
@@ -100,7 +103,17 @@ class StoredCode:
         """The compiled function, with the cells of the stub that has made `capture`."""
         if type(capture) is not FunctionType or capture.__globals__ is not self._namespace:
             raise TypeError("only a stub can run stored code")
-        compiled = self._compiled.instantiate(capture.__closure__ or (), {})
+        return self._in_scope(self._compiled.instantiate(capture.__closure__ or (), {}))
+
+    def _link_and_run(self, /, *args: Any, **kwargs: Any) -> Any:
+        """What a stub with no free variables calls at first."""
+        stored, fn = self._namespace[STORED], self.function([])
+        compiled = self._in_scope(self._compiled.closure_like(fn))
+        if not stored.sandbox or stored.facts.marshaller:  # or more code is still to be loaded
+            self.run = compiled
+        return compiled(*args, **kwargs)
+
+    def _in_scope(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
         sandbox = self._namespace[STORED].sandbox
         if sandbox and sandbox.settings.may_change.is_set():
             return functools.partial(sandbox.settings.run, compiled)
@@ -120,7 +133,9 @@ class StoredCode:
             (name if it.kind is it.KEYWORD_ONLY else _SPREADS.get(it.kind), syntax.load(name))
             for name, it in signature.parameters.items()
         ]
-        call = call_with(syntax.call(syntax.load(key), capture), passed)
+        stored = syntax.load(key)
+        callee = syntax.call(stored, capture) if self._free else syntax.attribute(stored, "run")
+        call = call_with(callee, passed)
         inner = syntax.function("<inner>", syntax.parameters(signature), [ast.Return(call)])
         outer = syntax.function("<outer>", syntax.positional(self._free), [inner])
         span = _Original(self.listing).at(self.listing.lines[self._definition.lineno - 1])

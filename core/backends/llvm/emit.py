@@ -18,6 +18,7 @@ from llvmlite import ir
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DType
+from recursive.core.backends.llvm.instructions import Builder
 from recursive.core.backends.llvm.optimiser import HOT
 
 BOOL, I32, I64, U8, U32, U64, F32, F64 = (
@@ -308,8 +309,8 @@ class Code:
         """Whether what is emitted now will run many times in a call."""
         self.is_cold = False
         """Whether it will seldom run at all, and had better be short than fast."""
-        self._locals = ir.IRBuilder(function.append_basic_block())
-        self.builder = ir.IRBuilder(function.append_basic_block())
+        self._locals = Builder(function.append_basic_block())
+        self.builder = Builder(function.append_basic_block())
         self._locals.position_before(self._locals.branch(self.builder.block))
 
     @property
@@ -331,6 +332,11 @@ class Code:
     def optimise_fully(self) -> None:
         """Ask for all of LLVM's passes."""
         self.function.attributes.update([HOT])  # `add` takes only those that llvmlite lists
+
+    def mark_cold(self) -> None:
+        """Have this function translated as it stands, which takes a third of the time."""
+        self.is_cold = True
+        self.function.attributes.update(["noinline", "optnone"])
 
     def constant(self, value: float, dtype: DType, lanes: int = 1) -> Reg:
         if lanes == 1 and dtype.kind != "f":

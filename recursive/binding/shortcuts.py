@@ -122,12 +122,13 @@ def _crosses_as_it_is(handle: Handle, value: Any) -> bool:
 
 
 def _speed_up(cls: type, field: PyType) -> None:
-    if field not in (done := _native_fields(cls)):
+    """Not for the first access of its kind, which may be the last: the code has to be compiled."""
+    if (is_native := (fields := _native_fields(cls)).get(field)) is False:
         with COMPILER:
             speed_up(cls, field)
-        done.add(field)
+    fields[field] = is_native is not None
 
 
 @weakly_cached
-def _native_fields(cls: type) -> set[PyType]:
-    return set()
+def _native_fields(cls: type) -> dict[PyType, bool]:
+    return {}

@@ -12,6 +12,7 @@ from recursive.core.passes.arena import ALIGNMENT
 @helper(Pointer)
 def claim(rt: Runtime, slot: Pointer, size: Reg) -> Pointer:
     """The aligned start of the block in `slot`, which is filled if need be. Null on an error."""
+    rt.mark_cold()
     place = rt.object(tables.ARENA).pointer_at(abi.PyObject.ITEMS)
     with rt.when(slot.load_pointer().is_null):
         kept, needed = place.load_pointer(), size + ALIGNMENT

@@ -56,6 +56,7 @@ class FreeList:
 
 @helper(None)
 def _offer(rt: Runtime, slots: Pointer, sizes: Pointer, slot: Pointer, size: Reg) -> None:
+    rt.mark_cold()
     array = slot.load_pointer()
     with (
         rt.when(~array.is_null & (size > 0)),
@@ -81,6 +82,7 @@ def _is_reusable(rt: Runtime, array: Pointer) -> Reg:
 def _take(
     rt: Runtime, type: Array, slots: Pointer, sizes: Pointer, slot: Pointer, *shape: Reg
 ) -> None:
+    rt.mark_cold()
     with rt.range(0, COUNT) as i:
         array = (slots + i).load_pointer()
         with rt.when(~array.is_null), rt.when(ndarrays.has_type(rt, type, array, *shape)):
@@ -92,6 +94,7 @@ def _take(
 
 @helper(None)
 def _trim(rt: Runtime, slots: Pointer, sizes: Pointer) -> None:
+    rt.mark_cold()
     room = Local(rt.constant(KEPT_BYTES, I64))
     with rt.range(0, COUNT) as i, rt.when(~(slots + i).load_pointer().is_null):
         fits = (size := (sizes + i).load()) <= room.get()

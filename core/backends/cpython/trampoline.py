@@ -15,6 +15,7 @@ from recursive.core.backends.cpython.entry_points import MAX_PARAMETERS, Number,
 from recursive.core.backends.cpython.packed_weights import base_of
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import (
+    BOOL,
     I64,
     POINTER,
     Index,
@@ -27,12 +28,15 @@ from recursive.core.backends.llvm.emit import (
 from recursive.core.backends.llvm.linker import Linked
 from recursive.core.backends.llvm.runtime import (
     Builtin,
+    Runtime,
     class_of,
+    helper,
     length_of,
     list_item,
     take_error,
     tuple_item,
 )
+from recursive.core.backends.llvm.values import flag
 from recursive.core.base.tracebacks import tidy
 from recursive.core.support.sealed import Seal
 
@@ -67,14 +71,14 @@ class _Emitter(Builtin):
             passing = self._field(i, _PASSING)
             with self.when(~passing.eq(self.object(None))):
                 value = (bound + i).load_pointer()
-                with self.when(~self._passes(value, passing, i), likely=False):
+                with self.when(~_passes(self, value, passing, self._last_passed(i)), likely=False):
                     self._refuse_if(~self._field(i, _TAKES_TUPLES).eq(self.object(True)))
                     self._refuse_if(~self._is_plain_tuple(value))
         target = self._state(State.TARGET).pointer_at(object.__basicsize__)
         result = self.fastcall(self.retain(target), bound, total)  # it may be replaced
         self.release(target)
         with self.when(result.is_null, likely=False):
-            self._tidy_error()
+            _tidy_error(self)
             self.give(result)
         self._return(result)
 
@@ -137,51 +141,22 @@ class _Emitter(Builtin):
     def _return(self, result: Pointer) -> None:
         self.give_if(result.eq(self.object(None)), result, likely=None)
         self.give_if(self._is_plain_tuple(result), result, likely=None)
-        self.give_if(self._is_plain(result), result, likely=None)
+        self.give_if(_is_plain(self, result, *self._plain_classes()), result, likely=None)
         finished = self.call("PyObject_CallOneArg", self._state(State.FINISH), result)
         self.release(result)
         self.give(finished)
 
     def _is_plain_tuple(self, value: Pointer) -> Reg:
         is_plain = Local(self.has_class(value, tuple))
-        with self.when(is_plain.get()), self.range(0, length_of(value)) as i:
-            is_plain.set(is_plain.get() & self._is_plain(tuple_item(value, i)))
+        with self.when(is_plain.get()):
+            is_plain.set(_are_plain(self, value, *self._plain_classes()))
         return is_plain.get()
 
-    def _is_plain(self, value: Pointer) -> Reg:
-        """A view of a sealed array is not, since Python may have that only on loan."""
-        is_plain = Local(self._passes(value, self._state(State.PLAIN), MAX_PARAMETERS))
-        with (
-            self.when(self.has_class(value, np.ndarray)),
-            self.when(~value.pointer_at(abi.NdArray.BASE).is_null),
-        ):
-            is_plain.set(is_plain.get() & ~self.has_class(base_of(self, value), Seal))
-        return is_plain.get()
+    def _plain_classes(self) -> tuple[Pointer, Pointer]:
+        return self._state(State.PLAIN), self._last_passed(MAX_PARAMETERS)
 
-    def _passes(self, value: Pointer, classes: Pointer, place: Index) -> Reg:
-        """No object array does, nor a class with a metaclass, whose hash could run anything."""
-        cls = class_of(value)
-        last = self._numbers + Number.PASSED_CLASSES + place
-        with (
-            self.when(~cls.eq(last.load_pointer()), likely=False),
-            self.when(self.has_class(cls, type)),
-            self.when(self.number("PySet_Contains", classes, cls) > 0),
-        ):
-            last.store_pointer(cls)
-        passes = Local(cls.eq(last.load_pointer()))
-        with self.when(self.has_class(value, np.ndarray)):
-            holds_objects = value.pointer_at(abi.NdArray.DTYPE).eq(self.object(np.dtype(object)))
-            passes.set(passes.get() & ~holds_objects)
-        return passes.get()
-
-    def _tidy_error(self) -> None:
-        take_error(self, slot := self.stack(I64, 1))
-        self.release(
-            self.call("PyObject_CallOneArg", self.object(tidy), error := slot.load_pointer())
-        )
-        self.run("PyErr_Clear")  # there may be no room on the stack even for that
-        traceback = self.call("PyException_GetTraceback", error)
-        self.run("PyErr_Restore", self.retain(class_of(error)), error, traceback)
+    def _last_passed(self, place: Index) -> Pointer:
+        return self._numbers + Number.PASSED_CLASSES + place
 
     def _refuse_if(self, condition: Reg) -> None:
         with self.when(condition, likely=False):
@@ -192,3 +167,47 @@ class _Emitter(Builtin):
 
     def _field(self, position: Index, field: int) -> Pointer:
         return tuple_item(tuple_item(self._parameters, position), field)
+
+
+@helper(BOOL)
+def _are_plain(rt: Runtime, items: Pointer, classes: Pointer, last: Pointer) -> Reg:
+    with rt.range(0, length_of(items)) as i:
+        rt.give_if(~_is_plain(rt, tuple_item(items, i), classes, last), False)
+    return flag(rt, True)
+
+
+def _is_plain(rt: Runtime, value: Pointer, classes: Pointer, last: Pointer) -> Reg:
+    """A view of a sealed array is not, since Python may have that only on loan."""
+    is_plain = Local(_passes(rt, value, classes, last))
+    with (
+        rt.when(rt.has_class(value, np.ndarray)),
+        rt.when(~value.pointer_at(abi.NdArray.BASE).is_null),
+    ):
+        is_plain.set(is_plain.get() & ~rt.has_class(base_of(rt, value), Seal))
+    return is_plain.get()
+
+
+def _passes(rt: Runtime, value: Pointer, classes: Pointer, last: Pointer) -> Reg:
+    """No object array does, nor a class with a metaclass, whose hash could run anything."""
+    cls = class_of(value)
+    with (
+        rt.when(~cls.eq(last.load_pointer()), likely=False),
+        rt.when(rt.has_class(cls, type)),
+        rt.when(rt.number("PySet_Contains", classes, cls) > 0),
+    ):
+        last.store_pointer(cls)
+    passes = Local(cls.eq(last.load_pointer()))
+    with rt.when(rt.has_class(value, np.ndarray)):
+        holds_objects = value.pointer_at(abi.NdArray.DTYPE).eq(rt.object(np.dtype(object)))
+        passes.set(passes.get() & ~holds_objects)
+    return passes.get()
+
+
+@helper(None)
+def _tidy_error(rt: Runtime) -> None:
+    rt.mark_cold()
+    take_error(rt, slot := rt.stack(I64, 1))
+    rt.release(rt.call("PyObject_CallOneArg", rt.object(tidy), error := slot.load_pointer()))
+    rt.run("PyErr_Clear")  # there may be no room on the stack even for that
+    traceback = rt.call("PyException_GetTraceback", error)
+    rt.run("PyErr_Restore", rt.retain(class_of(error)), error, traceback)

@@ -15,6 +15,7 @@ import itertools
 import math
 import operator
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import field
 from types import BuiltinFunctionType, FunctionType
@@ -103,8 +104,6 @@ _ROLES: dict[object, Roles] = {
     **dict.fromkeys([re.sub, re.subn], Roles({1: Callback.IF_FUNCTION})),
     **dict.fromkeys([np.apply_along_axis, np.apply_over_axes], Roles({0: CALLED})),
     **dict.fromkeys([np.fromfunction, np.frompyfunc], Roles({0: CALLED})),
-    **dict.fromkeys([np.ma.apply_along_axis, np.ma.apply_over_axes], Roles({0: CALLED})),
-    np.ma.fromfunction: Roles({0: CALLED}),
     np.fromiter: _CONSUMER,
     np.mask_indices: Roles({1: CALLED, "mask_func": CALLED}),
     np.pad: Roles(dict.fromkeys([2, "mode"], Callback.IF_FUNCTION)),
@@ -123,12 +122,18 @@ _ROLES: dict[object, Roles] = {
     **dict.fromkeys([id, operator.is_, operator.is_not], Roles(others=Callback.IDENTIFIED)),
 }
 _BY_IDENTITY = {id(callee): roles for callee, roles in _ROLES.items()}  # not all callees hash
+_MASKED_TWINS = np.apply_along_axis, np.apply_over_axes, np.fromfunction
+"""`numpy.ma` has its own under these names, and is slow to import."""
 NAMES_WITH_ROLES = {"sort", *(getattr(callee, "__name__", None) for callee in _ROLES)}
 
 
 def roles_of(callee: object) -> Roles | None:
     if roles := _BY_IDENTITY.get(id(callee)):
         return roles
+    if masked := sys.modules.get("numpy.ma"):
+        for twin in _MASKED_TWINS:
+            if callee is vars(masked).get(twin.__name__, twin):
+                return _ROLES[twin]
     if type(callee) is BuiltinFunctionType:
         return KEYED if callee.__name__ == "sort" and isinstance(callee.__self__, list) else None
     if type(callee) is FunctionType and str(callee.__module__).startswith("scipy."):

@@ -11,6 +11,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
 from types import CodeType
+from typing import Any
 
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
@@ -22,6 +23,13 @@ from recursive.core.objects.introspection import code_objects
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
 from recursive.core.support.stack import MAX_SYNTAX_DEPTH
+
+
+class _Wrapper(MetadataWrapper):
+    def visit_batched(self, visitors: Iterable[Any], *hooks: Any, **named: Any) -> cst.CSTNode:
+        """Resolving ends with a visit of the whole tree, even if it has no visitors for that."""
+        visitors = list(visitors)
+        return super().visit_batched(visitors, *hooks, **named) if visitors else self.module
 
 
 class Syntax:
@@ -82,7 +90,7 @@ class Syntax:
 
     @cached_property
     def _positions(self) -> Mapping[cst.CSTNode, CodeRange]:
-        return MetadataWrapper(self._module, unsafe_skip_copy=True).resolve(PositionProvider)
+        return _Wrapper(self._module, unsafe_skip_copy=True).resolve(PositionProvider)
 
     def span(self, node: cst.CSTNode) -> Span:
         place, shift = self._positions[node], self._span.line - 2

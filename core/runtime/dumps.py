@@ -8,8 +8,6 @@ import re
 import warnings
 from pathlib import Path
 
-from recursive.core.drawing.picture import render_picture
-from recursive.core.drawing.steps import find_steps
 from recursive.core.ir import Graph
 from recursive.core.support.switches import is_on
 
@@ -30,6 +28,10 @@ class Dump:
             return
         texts = {"ir": str(graph)}
         if is_drawn:
+            # Late, since few processes dump.
+            from recursive.core.drawing.picture import render_picture
+            from recursive.core.drawing.steps import find_steps
+
             texts["svg"] = render_picture(find_steps(graph))
         stem = f"{next(self._numbers):02}-{stage}"
         try:

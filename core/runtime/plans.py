@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import threading
 import zlib
 from collections.abc import Sequence
 
@@ -19,14 +20,16 @@ from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.target import Target
 from recursive.core.support import metrics
 
+_uncollected = threading.Event()
+"""Set once a plan has been built."""
+
 
 def analyse(
     function: Function, graph: Graph, arguments: Sequence[object], profile: Profile
 ) -> Specialised:
     """The typed graph, optimised if it can run. No user code runs."""
     with function.program.compiling():
-        if gc.isenabled():
-            gc.collect(1)  # the last plan's graphs and LLVM objects are megabytes, in cycles
+        _collect_last_plan()
         dump = Dump(graph)
         with metrics.timed(graph.qualified_name, "specialising"):
             result = specialise_for(Target(), function, graph, arguments, profile)
@@ -48,7 +51,15 @@ def build(result: Specialised, crossing: int | None = None) -> Plan:
     metrics.count(name, "plans built")
     with metrics.timed(name, "machine code"):
         native = compile_graph(result.graph, crossing)
+    _uncollected.set()
     return Plan(name, native, result.assumptions, has_subroutines, digest(result.graph))
+
+
+def _collect_last_plan() -> None:
+    """Its graphs and LLVM objects are megabytes, in cycles. Each collection hastens a full one."""
+    if _uncollected.is_set() and gc.isenabled():
+        _uncollected.clear()
+        gc.collect(1)
 
 
 def digest(graph: Graph) -> int:

@@ -1,4 +1,8 @@
-"""LLVM spends its time where that makes code faster."""
+"""Compiling spends its time only where that makes code faster."""
+
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -61,3 +65,17 @@ def test_the_helpers_that_a_plan_is_the_first_to_need_are_one_module(modules):
     assert (view.sum(), doubled.sum()) == (64, 256)
     library, _ = modules
     assert library.count("\ndefine ") > 2
+
+
+def test_a_first_result_imports_nothing_that_it_does_not_use(tmp_path):
+    (program := tmp_path / "program.py").write_text(
+        "import sys, numpy as np, recursive\n"
+        "def double(x): return [x[i] * 2 for i in range(len(x))][1] + x\n"
+        "before = set(sys.modules)\n"
+        "assert recursive.script(double, require_native=True)(np.ones(2)).sum() == 6\n"
+        "print(*set(sys.modules) - before)\n"
+    )
+    environment = os.environ | {"RECURSIVE_CACHE_DIR": ""}
+    imported = subprocess.check_output([sys.executable, program], env=environment, text=True)
+    ours = "core.drawing", "core.autodiff", "core.backends.onnx", "report", "tracing", "exporting"
+    assert set(imported.split()) & {"numpy.ma", *(f"recursive.{it}" for it in ours)} == set()

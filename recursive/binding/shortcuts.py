@@ -122,8 +122,9 @@ def _crosses_as_it_is(handle: Handle, value: Any) -> bool:
 
 
 def _speed_up(cls: type, field: PyType) -> None:
-    """Not for the first access of its kind, which may be the last: the code has to be compiled."""
-    if (is_native := (fields := _native_fields(cls)).get(field)) is False:
+    """Not for the first call, whose result should not wait for this code to be compiled."""
+    fields = _native_fields(cls)
+    if (is_native := fields.get(field, None if field is PyType.CALL else False)) is False:
         with COMPILER:
             speed_up(cls, field)
     fields[field] = is_native is not None

@@ -64,10 +64,10 @@ class Slotted:
         return self.count
 
 
-def python_calls(statement, **names):
+def python_calls(statement, warm_up=3, **names):
     """How many Python functions the statement calls, once it has run a few times."""
     code, events = compile(statement, "<statement>", "exec"), []
-    for _ in range(3):
+    for _ in range(warm_up):
         exec(code, names)
     sys.setprofile(lambda frame, event, _: event == "call" and events.append(frame.f_code))
     try:
@@ -111,6 +111,15 @@ def test_access_runs_no_python(statement):
 @pytest.mark.parametrize("statement", ["m()", "m(x=2)", "m.other()", "m.twice", "[*map(m, [1])]"])
 def test_calls_run_none_of_our_python(statement):
     assert set(python_calls(statement, m=script(Model()))) <= {"__call__", *vars(Model)}
+
+
+def test_one_access_is_enough_to_warm_up():
+    class Fresh(Slotted):
+        pass
+
+    fast = script(Fresh())
+    fast.count += 1
+    assert python_calls("m.count += 1", warm_up=0, m=fast) == []
 
 
 def test_other_kinds_of_module():

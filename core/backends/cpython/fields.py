@@ -108,12 +108,21 @@ def _probe(rt: Runtime, table: _Table, name: Pointer) -> Iterator[Pointer]:
 
 def site(rt: Runtime, name: str) -> tuple[Pointer, Pointer]:
     """The `name` and the `memory` for one place in the code."""
-    return rt.object(sys.intern(name)), rt.scratch(2)
+    return rt.object(sys.intern(name)), rt.scratch(3)
 
 
 @helper(Pointer)
 def load(rt: Runtime, slot: Pointer, owner: Pointer, name: Pointer, memory: Pointer) -> Pointer:
     """A reference that `slot` holds, or `UNBOUND`."""
+    with _among_shared_keys(rt, owner, memory) as place:
+        rt.give(keep(rt, slot, rt.retain(place.load_pointer())))
+    return _load_anyhow(rt, slot, owner, name, memory)
+
+
+@helper(Pointer)
+def _load_anyhow(
+    rt: Runtime, slot: Pointer, owner: Pointer, name: Pointer, memory: Pointer
+) -> Pointer:
     return keep(rt, slot, fetch(rt, owner, name, memory))
 
 
@@ -134,6 +143,16 @@ def fetch(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> Pointe
 @helper(I32)
 def store(rt: Runtime, owner: Pointer, value: Pointer, name: Pointer, memory: Pointer) -> Reg:
     """Negative if there is an error."""
+    with rt.when(is_leaf(value)), _among_shared_keys(rt, owner, memory) as place:
+        keep(rt, place, rt.retain(value))
+        rt.give(0)
+    return _store_anyhow(rt, owner, value, name, memory)
+
+
+@helper(I32)
+def _store_anyhow(
+    rt: Runtime, owner: Pointer, value: Pointer, name: Pointer, memory: Pointer
+) -> Reg:
     with rt.when(is_leaf(value)):
         with remembered(rt, owner, name, memory) as place:
             keep(rt, place, rt.retain(value))
@@ -162,12 +181,26 @@ def remembered(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> I
                 yield place
 
 
+@contextmanager
+def _among_shared_keys(rt: Runtime, owner: Pointer, memory: Pointer) -> Iterator[Pointer]:
+    """The usual case of `remembered`. A class's keys never move, so they need no reading."""
+    words = memory.pointer_at(abi.NdArray.DATA, I64)
+    with (
+        rt.when(_version_of(class_of(owner)).eq(words.load()), likely=True),
+        _table_of(rt, owner) as table,
+        rt.when(table.keys.eq((words + 2).load_pointer()), likely=True),
+    ):
+        place = table.values.view(I64) + (words + 1).load()
+        with rt.when(~place.load_pointer().is_null, likely=True):
+            yield place
+
+
 @helper(None)
 def _remember(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> None:
     cls, words = class_of(owner), memory.pointer_at(abi.NdArray.DATA, I64)
     with (
         rt.when(_has_managed_dict(owner)),
-        _entries(rt, owner) as (_, entries, count),
+        _entries(rt, owner) as (table, entries, count),
         rt.when(_gives_way(rt, rt.call("_PyType_Lookup", cls, name))),  # which sets a version
         rt.when(_version_of(cls).ne(_FILLED)),
         rt.range(0, count) as position,
@@ -175,6 +208,9 @@ def _remember(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> No
     ):
         words.store(_version_of(cls))
         (words + 1).store(rt.index(position))
+        if abi.SHARED_KEYS:
+            is_shared = table.keys.eq(cls.pointer_at(abi.SHARED_KEYS))
+            (words + 2).store_pointer(is_shared.choose(table.keys, rt.null()))
 
 
 def _gives_way(rt: Runtime, member: Pointer) -> Reg:

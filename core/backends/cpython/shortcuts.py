@@ -54,7 +54,7 @@ class Shortcut:
     def __init__(self, target: object, name: str) -> None:
         """Make it before deciding anything, so that a change by another thread is not missed."""
         cls = type(target)
-        self.name, self.kinds, self.memory = name, (), np.zeros(2, np.int64)
+        self.name, self.kinds, self.memory = name, (), np.zeros(3, np.int64)
         self.words = b""
         """Pairs of an address and its value."""
         self.watched: tuple[object, ...] = ()

@@ -42,6 +42,8 @@ def saving(block: Block) -> int:
 
 
 def _saving(node: Node) -> int:
+    if "_cost" in node.attrs:
+        return -node.attrs["_cost"]
     if node.op in _BY_OP:
         return _BY_OP[node.op]
     if node.op is kernels.TILES:

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from recursive.core.base.call_profile import VERSION
 from recursive.core.objects.introspection import is_dunder
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.unbound import UNBOUND
@@ -94,6 +95,10 @@ class Assumptions:
 
     def hold(self) -> bool:
         return self.definitions_hold() and all(names.hold() for names in self.names.values())
+
+    def are_superseded(self) -> bool:
+        """Whether they rest on a call profile that has been revised, and so never hold again."""
+        return any(VERSION in names.values and not names.hold() for names in self.names.values())
 
     def definitions_hold(self) -> bool:
         """Whether the assumptions about classes and functions hold."""

@@ -39,6 +39,8 @@ def call(emitter: Emitter, value: Value, callee: ast.expr, arguments: list[Argum
     """`callee` is the expression for `value`."""
     if value.node and value.node.op is python.CLOSURE:
         return call_with(callee, arguments)
+    if any("_is_plain" in user.attrs for user in value.users):
+        return call_with(callee, arguments)
     if value in emitter.expected:
         return _call_expected(emitter, emitter.expected[value], callee, arguments)
     stubs = _stubs_for(emitter, emitter.archive, value) if emitter.archive else frozenset()

@@ -13,6 +13,7 @@ from weakref import WeakSet
 
 from recursive.core.analysis.liveness import Liveness, ResumePoint
 from recursive.core.base.bindings import Bindings
+from recursive.core.base.call_profile import CallProfile
 from recursive.core.base.call_slot import CallSlot as CallSlot
 from recursive.core.base.emitter import Emitter
 from recursive.core.base.resume import Resumer
@@ -90,6 +91,7 @@ class Function:
         self.resume_point = functools.cache(functools.partial(ResumePoint, liveness=Liveness()))
         """Interned, because a point caches its live values."""
         self._resumes: dict[ResumePoint, Callable[..., Any]] = {}
+        self.call_profile = CallProfile()
         free = graph.free_variables
         self._cell_order = [free.index(name) for name in sorted(free)]  # as Python sorts them
 

@@ -200,6 +200,10 @@ class _StepFinder:
                 yield arm
 
 
+def _callee(call: Node) -> str:
+    return _excerpt(call.span) if "_changed" in call.attrs else call.attrs["function"].__name__
+
+
 def _step(id: int, node: Node) -> Step:
     step = Step(id, "native", node.op.name, _type(node.results), SourcePlace.of(node.span))
     if _is_construct(node):
@@ -215,7 +219,7 @@ def _step(id: int, node: Node) -> Step:
         step.kind = "output"
         step.label = f"set {path_of(node.inputs[0]) or ''}.{node.attrs['name']}"
     elif node.op is routines.PYTHON_CALL:
-        step.kind, step.label = "numpy", node.attrs["function"].__name__
+        step.kind, step.label = "numpy", _callee(node)
     elif node.op is subroutines.CALL:
         step.label = f"call {node.attrs['callee'].qualified_name}"
     elif _is_python(node):

@@ -49,6 +49,7 @@ class Attributes(TypedDict, total=False):
     _is_free: bool
     _folded: frozenset[object]
     _is_copied: bool
+    _is_plain: bool
     _conditions: Any  # base: Preconditions
 
     # Until the frontend has made SSA
@@ -71,6 +72,9 @@ class Attributes(TypedDict, total=False):
     _length: int
     _table: object
     _runs_python: bool
+    _cost: int
+    _changed: set[Any]
+    _last_call: Callable[..., Any]
     _defers_writes: bool
     _graph_break: Any  # specialise: GraphBreak
     _resume: Any  # base: Resume

@@ -40,8 +40,11 @@ GETITEM = Op("getitem", Effect.ANY)
 SETITEM = Op("setitem", Effect.ANY)
 """`setitem(container, key, value)`"""
 
-CALL = Op("call", Effect.ANY, attrs="keywords")
-"""`call[keywords](callee, *arguments)`; each argument's keyword is None, a name, "*" or "**"."""
+CALL = Op("call", Effect.ANY, attrs="keywords _is_plain?")
+"""`call[keywords](callee, *arguments)`; each argument's keyword is None, a name, "*" or "**".
+
+One that `_is_plain` is known to reach no code that has a compiled form.
+"""
 INVOKE = Op("invoke", Effect.ANY, attrs="slot")
 """`invoke[unit](*arguments)` is `unit.run(*arguments)`: a region, placed by the executor.
 

@@ -39,9 +39,13 @@ PYTHON_CALL = Op(
     "python_call",
     Effect.ANY,
     traits=Trait.OWNS_RESULT,
-    attrs="function keywords _graph_break _runs_python",
+    attrs="function keywords _graph_break _runs_python _cost? _changed? _last_call?",
 )
-"""`python_call[function, keywords, _graph_break](*objects)` calls a library function.
+"""`python_call[function, keywords, _graph_break](*objects)` calls any function.
 
-If that raises, it gives `UNBOUND`, and the next side exit raises the error.
+If that raises, the op gives `UNBOUND`, and the next side exit raises the error.
+
+A call that may reach the user's code adds `_cost` nanoseconds to Python's own. The set `_changed`
+gets the names of the attributes that it is found to have changed. Once such calls have cost too
+much, `_last_call` is called instead.
 """

@@ -57,7 +57,7 @@ def call(
         function, args = unbound(cx, cx.member(callee), args)
         if cx.is_atomic or cx.is_cautious or not registry.allows_python_call(function):
             raise
-        if any(map(_has_lost_strides, args)):
+        if any(map(has_lost_strides, args)):
             raise
         cx.flow.roll_back(mark)
         if not have_one_type(examples := results_of(cx, function, args, kwargs)):
@@ -65,10 +65,10 @@ def call(
         return python_call(cx, function, args, kwargs, examples, obstacle)
 
 
-def _has_lost_strides(argument: Symbol) -> bool:
+def has_lost_strides(argument: Symbol) -> bool:
     """Native code does not keep those of an empty array, yet they can decide a result's order."""
     if symbols.is_tuple(argument):
-        return any(map(_has_lost_strides, argument.parts))
+        return any(map(has_lost_strides, argument.parts))
     if not is_array(argument) or not argument.node or argument.node.op is objects.UNBOX:
         return False
     return array_type(argument).rank > 1 and 0 in array_type(argument).shape

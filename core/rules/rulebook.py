@@ -7,6 +7,7 @@ from typing import Any
 
 from recursive.core.ir import Value
 from recursive.core.rules import Size, registry
+from recursive.core.rules.into_python import choosing, emitting
 from recursive.core.rules.numpy import (
     conversions,
     creation,
@@ -48,4 +49,7 @@ RULES = Rules(
     member=registry.supported_member,
     is_inlined=registry.is_written_in_python,
     row=subclasses.row,
+    candidate=choosing.candidate,
+    choose_calls=choosing.choose_calls,
+    call_python=emitting.call_python,
 )

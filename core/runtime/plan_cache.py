@@ -145,6 +145,9 @@ class PlanCache(CallSlot):
     def _decide(self, kinds: Kinds, arguments: Sequence[object]) -> Any:
         for lost in [plan for plan in self.plans if plan.native.has_lost]:
             self._retire(lost)
+        with COMPILER:
+            for superseded in [plan for plan in self.plans if plan.assumptions.are_superseded()]:
+                self._remove(superseded)
         chain = self.run
         for decision in self._shared.find(self._state()):
             if (result := self._borrow(decision, arguments)) is not _NO_FIT:

@@ -35,14 +35,24 @@ Region = tuple[Node, ...]
 
 
 def find_regions(graph: Graph, cuts: Collection[Node]) -> list[Region]:
-    hard = {*cuts, *(node for node in graph.body.walk() if _is_never_native(node))}
-    hard |= {owner for node in hard for owner in node.ancestors()}
+    hard = _with_owners({*cuts, *(node for node in graph.body.walk() if node.op is python.YIELD)})
+    foreign = (node for node in graph.body.walk() if _is_never_native(node))
+    # A loop with no cut may call into Python for these.
+    hard |= _with_owners({node for node in foreign if _is_cut_out(node, hard)})
     return list(_regions_in(graph.body, hard))
+
+
+def _with_owners(nodes: set[Node]) -> set[Node]:
+    return nodes | {owner for node in nodes for owner in node.ancestors()}
+
+
+def _is_cut_out(node: Node, hard: set[Node]) -> bool:
+    return all(owner in hard for owner in node.ancestors() if owner.op in _LOOPS)
 
 
 def _is_never_native(node: Node) -> bool:
     if node.op in HANDLERS or node.op is control.END:
-        return node.op is python.YIELD
+        return False
     return not any(_is_cold(inner.parent) for inner in (node, *node.ancestors()) if inner.parent)
 
 

@@ -39,7 +39,7 @@ _MUTABLE = (list, dict, types.CellType, types.SimpleNamespace, object.__new__)
 class _Materialiser(abc.ABC, Generic[Boxed]):
     def __init__(self, heap: Heap) -> None:
         self._heap = heap
-        self._done: dict[Symbol, Boxed] = {}
+        self.made: dict[Symbol, Boxed] = {}
 
     @abc.abstractmethod
     def _leaf(self, value: Value) -> Boxed: ...
@@ -54,10 +54,10 @@ class _Materialiser(abc.ABC, Generic[Boxed]):
         self._call(object.__setattr__, target, self._constant(name), value)
 
     def box(self, symbol: Symbol) -> Boxed:
-        if symbol not in self._done:
+        if symbol not in self.made:
             # A cycle through its parts may have made it meanwhile.
-            self._done.setdefault(symbol, self._build(symbol))
-        return self._done[symbol]
+            self.made.setdefault(symbol, self._build(symbol))
+        return self.made[symbol]
 
     def write_back(self) -> None:
         """Bring the objects from outside up to date."""
@@ -90,7 +90,7 @@ class _Materialiser(abc.ABC, Generic[Boxed]):
             empty = self._call(symbol.cls)
         else:
             empty = self._call(object.__new__, self._constant(symbol.cls))
-        self._done[symbol] = empty  # before its fields, which may lead back to it
+        self.made[symbol] = empty  # before its fields, which may lead back to it
         self._fill(symbol, empty)
         return empty
 
@@ -144,7 +144,7 @@ class Recipe(_Materialiser[RecipeStep]):
 
     def given(self, record: Record) -> RecipeStep:
         """An input for an object that another recipe makes."""
-        return self._done.setdefault(record, RecipeStep())
+        return self.made.setdefault(record, RecipeStep())
 
     def _leaf(self, value: Value) -> RecipeStep:
         return self.inputs.setdefault(value, RecipeStep())

@@ -19,7 +19,7 @@ from recursive.core.ops import control, objects
 from recursive.core.specialise import patterns, symbols
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder, as_condition
-from recursive.core.specialise.findings import GraphBreak, Visit
+from recursive.core.specialise.findings import Candidate, GraphBreak, PythonCall, Visit
 from recursive.core.specialise.flow import ControlFlow, Label, Symbols
 from recursive.core.specialise.frames import InlinedFrame, Subroutine
 from recursive.core.specialise.heap import Heap
@@ -51,6 +51,10 @@ class Rules:
     """Whether a function is part of some rule, and is to be inlined like the user's."""
     row: Callable[[Context, Symbol, Size], Symbol]
     """The item of an array at a position that is in range."""
+    candidate: Callable[[Context, GraphBreak], Candidate | None]
+    choose_calls: Callable[[Context], None]
+    """At the end of an attempt, picks the graph breaks that are to be calls into Python."""
+    call_python: Callable[[Context, PythonCall], Symbols]
 
 
 @dataclass(frozen=True)
@@ -252,6 +256,8 @@ class Context:
         return Boxer(self.ir, self.heap).box(symbol)
 
     def _visit(self, node: Node) -> Symbols:
+        if node in self.frame.finished:
+            return self.frame.finished.pop(node)
         self.speculation.reached.add(node)
         self.speculation.spend()
         frame, mark = self.frame, self.flow.mark()
@@ -263,7 +269,7 @@ class Context:
         try:
             if not self.ir.deopt_state or node.op in (control.FOR, control.LOOP, control.TRY):
                 self.deopt_state(ResumeAt.BEFORE)
-            visit.results = self._split(node, inputs)
+            visit.results = self._natively_or_by_call(node, inputs, visit.site)
             return visit.results
         except (Unsupported, Undecided) as error:
             self.flow.roll_back(mark, keep_graph_breaks=True)
@@ -273,9 +279,24 @@ class Context:
                 self.flow.graph_breaks.append(self.graph_break(obstacle))
                 del obstacle  # or a cycle through its traceback keeps the user's objects alive
                 visit.is_graph_break = True
+                visit.candidate = self.rules.candidate(self, self.flow.graph_breaks[-1])
             else:
                 visit.is_undecided = True
         return self._leave_generic(node, inputs)
+
+    def _natively_or_by_call(self, node: Node, inputs: Symbols, site: Hashable) -> Symbols:
+        calls = self.speculation.python_calls
+        if not calls or site not in calls or self.is_atomic:
+            return self._split(node, inputs)
+        mark = self.flow.mark()
+        try:
+            return self._split(node, inputs)
+        except Unsupported:
+            self.flow.roll_back(mark)
+            self.stand_at(node)
+            with suppress(Unsupported):  # the first reason is the one to give
+                return self.rules.call_python(self, calls[site])
+            raise
 
     def stand_at(self, node: Node) -> None:
         self.frame.node = node

@@ -32,11 +32,16 @@ def lookup(cx: Context, mapping: Symbol, key: Symbol) -> Symbol:
     field = _field(cx, key)
     if isinstance(mapping, Record) and cx.heap.tracks(mapping, field):
         return cx.heap.read(mapping, field)
-    if not isinstance(mapping, Value):
+    is_volatile = field.key in cx.speculation.volatile
+    if isinstance(mapping, Record) and mapping.pointer and is_volatile:
+        real, mappings = mapping.pointer, [mapping.example]
+    elif isinstance(mapping, Value):
+        real, mappings = mapping, [*cx.loader.examples_of(mapping)]
+    else:
         raise Unsupported(_SHARED, Remedy.ROWS)
     cx.heap.note_memory_access(class_of(mapping), field, is_write=False)
-    pointer = cx.ir.lookup(mapping, field.key)
-    examples = [example.get(field.key, UNBOUND) for example in cx.loader.examples_of(mapping)]
+    pointer = cx.ir.lookup(real, field.key)
+    examples = [example.get(field.key, UNBOUND) for example in mappings]
     return cx.member(cx.loader.load(pointer, examples, (dict, field)))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from recursive.annotations.lazy_dataclasses import dataclass
+from recursive.core.base.function import Function
 from recursive.core.ir import Graph, Node, Span
 from recursive.core.specialise.symbols import Symbol
 from recursive.core.support.errors import CallSite, CompileError
@@ -26,6 +27,30 @@ class GraphBreak:
         return CompileError(self.span, self.reason, None, self.calls)
 
 
+@dataclass(frozen=True)
+class Candidate:
+    """A graph break at which the base tier could resume, so that Python could be called instead."""
+
+    function: Function
+    graph_break: GraphBreak
+    loop: tuple[Node, ...] | None
+    """The site of the innermost rolled loop round it."""
+    is_conditional: bool
+    """Whether an iteration of the outermost loop, or else a call, may not reach it."""
+    is_unlikely: bool
+    """Whether that depends on more than a count, as `i % 100 == 0` does not."""
+
+
+@dataclass(frozen=True)
+class PythonCall:
+    """What takes the place of a graph break."""
+
+    candidate: Candidate
+    nodes: tuple[Node, ...]
+    """What Python runs: the node and some that follow. A trap may have none."""
+    is_trap: bool = False
+
+
 @dataclass(slots=True)
 class Visit:
     """One node of the user's generic graph, at one place where it was inlined, for `explain`."""
@@ -38,6 +63,7 @@ class Visit:
     is_graph_break: bool = False
     is_undecided: bool = False
     """It uses the result of a graph break."""
+    candidate: Candidate | None = None
 
     @property
     def node(self) -> Node:

@@ -6,7 +6,7 @@ Bodies are callbacks, so Python's statements and the library's own loops use the
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
@@ -50,6 +50,8 @@ class ControlFlow:
         self.edges: list[Edge] = []
         self.graph_breaks: list[GraphBreak] = []
         self.visits: list[Visit] = []
+        self.conditions: list[Value | None] = []
+        """Of the branches round the present node, outermost first, with None for each loop."""
         self._carried: set[Record] = set()
 
     def mark(self) -> Mark:
@@ -76,14 +78,16 @@ class ControlFlow:
         if isinstance(condition, bool):
             return then() if condition else otherwise()
         ir, label, start = self._ir, Label(), self.mark()
-        first = self._arm(label, then)
+        with self._under(condition):
+            first = self._arm(label, then)
         if not self._reached(label, start):
             self._restore(start)
             self._leave_if(condition, first, start)
             return otherwise()
         middle = self.mark()
         self._restore(start)
-        second = self._arm(label, otherwise)
+        with self._under(condition):
+            second = self._arm(label, otherwise)
         if len(edges := self._take(label, start)) == 2:
             node = ir.node(control.IF, [condition])
             node.add_block(first), node.add_block(second)
@@ -124,7 +128,7 @@ class ControlFlow:
             merges.enter(self._heap, pattern, params, start.state)
             ir.deopt_state = deopt_state
             exhausted = Edge(done, Block(), (), self._heap.state, deopt_state)
-            with ir.inside(block), contextlib.suppress(PathEnded):
+            with ir.inside(block), self._under(None), contextlib.suppress(PathEnded):
                 body(done)
                 self.jump(again)
             back = self._take(again, start)
@@ -158,6 +162,14 @@ class ControlFlow:
             if isinstance(slot, tuple) and isinstance(slot[1], Item)
             if isinstance(symbol, Value) or scalar_type(symbol)
         }
+
+    @contextlib.contextmanager
+    def _under(self, condition: Value | None) -> Iterator[None]:
+        self.conditions.append(condition)
+        try:
+            yield
+        finally:
+            self.conditions.pop()
 
     def _arm(self, label: Label, body: Callable[[], Symbols]) -> Block:
         block = Block()

@@ -49,6 +49,8 @@ class InlinedFrame:
     """Takes what a generator yields."""
     values: dict[Value, Symbol] = field(default_factory=dict)
     loops: dict[Node, OpenLoop] = field(default_factory=dict)
+    finished: dict[Node, Sequence[Symbol]] = field(default_factory=dict)
+    """The results of the next few nodes, if a call into Python has taken them in."""
 
 
 @dataclass(eq=False)
@@ -72,7 +74,7 @@ class Subroutine:
 
 
 @dataclass(frozen=True)
-class _SavedFrame:
+class SavedFrame:
     function: Function
     graph: Graph
     point: ResumePoint
@@ -144,14 +146,20 @@ class Resume:
 
     @takes_over
     def _run(self, made: dict[RecipeStep, Any], error: BaseException | None, result: object) -> Any:
-        given = made[self._result] if self._result else result
-        pending: Callable[[], Any] = functools.partial(_raise_or_give, error, given)
+        pending = self.outcome(error, made[self._result] if self._result else result)
         for frame in self._frames:
-            rest = frame.function.emit_resume(frame.graph, frame.point)
+            rest = self.rest_of(frame)
             pending = functools.partial(rest, pending, *(made[step] for step in frame.arguments))
             if frame.replacement:
                 pending = functools.partial(_replace, pending, made[frame.replacement])
         return pending()
+
+    def outcome(self, error: BaseException | None, result: Any) -> Callable[[], Any]:
+        """What the innermost frame calls first."""
+        return functools.partial(_raise_or_give, error, result)
+
+    def rest_of(self, frame: SavedFrame) -> Callable[..., Any]:
+        return frame.function.emit_resume(frame.graph, frame.point)
 
 
 def _unwind(rests: Sequence[_Rest], last: int, room: int, error: BaseException | None) -> Any:
@@ -174,13 +182,13 @@ def _unwind(rests: Sequence[_Rest], last: int, room: int, error: BaseException |
     return rests[last](error, result)
 
 
-def _save(frame: InlinedFrame, entry: ResumeAt, recipe: Recipe) -> _SavedFrame:
+def _save(frame: InlinedFrame, entry: ResumeAt, recipe: Recipe) -> SavedFrame:
     point = frame.function.resume_point(frame.node, entry)
     remaining = [symbol for loop in point.open_loops if (symbol := frame.loops[loop].remaining)]
     symbols = [*remaining, *(frame.values[value] for value in point.live)]
     replacement = recipe.box(frame.replacement) if frame.replacement else None
     arguments = tuple(map(recipe.box, symbols))
-    return _SavedFrame(frame.function, frame.graph, point, arguments, replacement)
+    return SavedFrame(frame.function, frame.graph, point, arguments, replacement)
 
 
 def _raise_or_give(error: BaseException | None, result: object) -> object:

@@ -172,7 +172,7 @@ class Heap:
             former = self._initial.get((record, field))
             if not (former and scalar_type(former)):  # whose class has been checked
                 with self._ir.at_entry():
-                    load = functools.partial(self._load, record, field)
+                    load = functools.partial(self.load, record, field)
                     self.check_replaceable([_example_of(record, field)], load)
         if record.cls in DICTS and field in self.state.get(record, {}):
             self.read(record, field)  # a key that only some paths have added has no one position
@@ -182,13 +182,14 @@ class Heap:
             if (record, field) in self._initial:
                 self._speculation.learn(self._speculation.written, (id(record.example), field))
 
+    def pending(self) -> list[tuple[Record, Field]]:
+        """The fields of objects from outside that have been assigned."""
+        return [(it, field) for it, fields in self.state.items() if it.pointer for field in fields]
+
     def keep_writes_in_memory(self) -> None:
         """Start again if an assignment is pending, since a subroutine would not see it."""
         speculation, count = self._speculation, self._speculation.count
-        pending = [
-            (it, field) for it, fields in self.state.items() if it.pointer for field in fields
-        ]
-        for record, field in pending:
+        for record, field in (pending := self.pending()):
             if isinstance(field, Item):
                 speculation.learn(speculation.real_lists, id(record.example))
             else:
@@ -212,7 +213,7 @@ class Heap:
             return MISSING
         if (record, field) not in self._initial:
             with self._ir.at_entry():
-                pointer, example = self._load(record, field), _example_of(record, field)
+                pointer, example = self.load(record, field), _example_of(record, field)
                 trust = self._trust(record, field)
                 symbol = self._loader.adopt(pointer, example, (record.place, field), trust)
             self._initial[record, field] = symbol
@@ -227,7 +228,7 @@ class Heap:
             return self.initial(record, field)
         self._owns_dict(record)  # now, before the plan itself holds the dict
         with self._ir.at_entry():  # writing back the value of the class would shadow it
-            own = self._load(record, "__dict__")
+            own = self.load(record, "__dict__")
             found = self._ir.lookup(own, field)
             if field not in vars(record.example):
                 return MISSING
@@ -266,11 +267,13 @@ class Heap:
         ir = self._ir
         with ir.at_entry():
             for name in names:
-                ir.guard(ir.is_object(self._load(record, name), peek(record.example, name)))
+                ir.guard(ir.is_object(self.load(record, name), peek(record.example, name)))
 
     def tracks(self, record: Record, field: Field) -> bool:
         """Whether the field is in the state, and not in memory."""
-        return not (record.pointer and (record.cls, field) in self._speculation.shared)
+        speculation = self._speculation
+        is_shared = (record.cls, field) in speculation.shared
+        return not (record.pointer and (is_shared or _key_of(field) in speculation.volatile))
 
     def note_method(self, record: Record, name: str) -> None:
         """The prologue has found that the object leaves this name to its class."""
@@ -362,7 +365,7 @@ class Heap:
         assert a and b
         self._ir.guard(self._ir.negate(self._ir.emit(objects.SAME, [a, b], BOOL)))
 
-    def _load(self, record: Record, field: Field) -> Value:
+    def load(self, record: Record, field: Field) -> Value:
         ir, pointer = self._ir, record.pointer
         assert pointer
         if isinstance(field, str):

@@ -134,7 +134,7 @@ def iterate(cx: Context, iterable: Symbol, body: Body, head: Callable[[Symbol], 
     traversal = _traverse(cx, source)
 
     def after(position: Size) -> Symbol:
-        return Built(_skip, (source, as_symbol(position)))
+        return Built(skip, (source, as_symbol(position)))
 
     def step(position: Size) -> None:
         body(traversal.item(position), after(cx.ir.add(position, 1)))
@@ -301,7 +301,7 @@ def _known_length(traversal: Traversal) -> int:
     return length
 
 
-def _skip(iterable: Iterable[Any], count: int) -> Iterable[Any]:
+def skip(iterable: Iterable[Any], count: int) -> Iterable[Any]:
     if isinstance(iterable, range | np.ndarray):
         return iterable[count:]
     items = iter(iterable)
@@ -361,6 +361,13 @@ def _traverse(cx: Context, source: Symbol) -> Traversal:
         )
     if is_built(source, iter):
         return _traverse(cx, source.parts[0])
+    if is_built(source, skip):
+        whole, skipped = _traverse(cx, source.parts[0]), as_index(cx, source.parts[1])
+        return replace(
+            whole,
+            length=lambda: ir.maximum(ir.subtract(whole.length(), skipped), 0),
+            item=lambda i: whole.item(ir.add(i, skipped)),
+        )
     if is_built(source, enumerate):
         inner, first = _traverse(cx, source.parts[0]), as_index(cx, source.parts[1])
 

@@ -20,7 +20,7 @@ from recursive.annotations.join import MAX_UNION_MEMBERS, join, members
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Singleton, Type
 from recursive.annotations.values import type_of
 from recursive.core.base.assumptions import Assumptions
-from recursive.core.base.profile import Profile
+from recursive.core.base.profile import Item, Profile
 from recursive.core.ir import Value
 from recursive.core.objects.array_subclasses import (
     Subclassed,
@@ -246,6 +246,10 @@ class Loader:
 
     def load(self, pointer: Value, examples: Sequence[Any], source: Hashable) -> Symbol:
         """Load where the code is, expecting what `examples` and earlier stores suggest."""
+        match source:
+            case (type(), Item(key=name) | name) if name in self._speculation.volatile:
+                for example in examples:  # from which only the types can be taken
+                    self._speculation.learn_stored(source, without_sizes(type_of(example)))
         self.loads[pointer] = source, (symbol := self._load(pointer, examples, source))
         return symbol
 
@@ -400,7 +404,7 @@ class Loader:
 
     def _can_track(self, example: Any, path: Hashable) -> bool:
         cls = type(example)
-        if id(example) in self._speculation.real_lists:
+        if id(example) in self._speculation.real_lists or cls in self._speculation.volatile:
             return False
         if cls in (list, tuple):
             return not self._profile.has_varied((path, "length"), len(example))

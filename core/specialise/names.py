@@ -47,6 +47,8 @@ def read_name(cx: Context, scope: dict[str, Any], name: str, value: object) -> S
 
 def _is_steady(cx: Context, scope: dict[str, Any], name: str) -> bool:
     value, path = scope[name], (id(scope), Item(name))
+    if name in cx.speculation.volatile:
+        return False
     if type(value) is types.FunctionType:
         return not cx.loader.is_made_anew(value, path)
     if callable(value) or type(value) is types.ModuleType:  # another needs a plan of its own

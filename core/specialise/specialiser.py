@@ -52,12 +52,15 @@ class Specialised:
     """False if every path raises."""
     visits: Sequence[Visit] = ()
     assumptions: Assumptions = field(default_factory=Assumptions)
+    left_to_python: Sequence[GraphBreak] = ()
+    """The graph breaks that calls into Python, or traps, have replaced."""
 
     @property
     def obstacles(self) -> list[GraphBreak]:
         """All that is not native: the graph breaks, and the calls that the plan makes to Python."""
         python_calls = (node for node in all_nodes(self.graph) if node.op is routines.PYTHON_CALL)
-        return [*(node.attrs["_graph_break"] for node in python_calls), *self.graph_breaks]
+        called = (node.attrs["_graph_break"] for node in python_calls)
+        return [*dict.fromkeys([*self.left_to_python, *called, *self.graph_breaks])]
 
     @property
     def only_raises(self) -> bool:
@@ -100,10 +103,19 @@ def specialise(
                     raise TooLarge
                 cx.program.classes.update(cx.assumptions.classes)
                 if shared or speculation.count == learned:
-                    graph_breaks = [*dict.fromkeys(cx.flow.graph_breaks)]
-                    returns = bool(cx.flow.edges)
-                    return Specialised(typed, graph_breaks, returns, cx.flow.visits, cx.assumptions)
+                    return _result(cx, typed)
     return Specialised(graph, _too_large(graph), returns=True)
+
+
+def _result(cx: Context, typed: Graph) -> Specialised:
+    flow, speculation = cx.flow, cx.speculation
+    visits, calls = flow.visits, speculation.python_calls.values()
+    if any(call.is_trap for call in calls):
+        seen = {visit.site for visit in visits}
+        visits = [*visits, *(it for it in speculation.visits_past_traps if it.site not in seen)]
+    graph_breaks = [*dict.fromkeys(flow.graph_breaks)]
+    replaced = [call.candidate.graph_break for call in calls]
+    return Specialised(typed, graph_breaks, bool(flow.edges), visits, cx.assumptions, replaced)
 
 
 def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Graph:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import field
+from typing import TYPE_CHECKING
 
 from recursive.annotations.join import join
 from recursive.annotations.lazy_dataclasses import dataclass
@@ -11,6 +12,9 @@ from recursive.annotations.types import Type
 from recursive.core.base.profile import Profile as Profile
 from recursive.core.ir import Node
 from recursive.core.specialise.outcomes import Restart, TooLarge, Unroll
+
+if TYPE_CHECKING:
+    from recursive.core.specialise.findings import PythonCall, Visit
 
 MAX_WORK = 150_000
 """Nodes visited and emitted in all the attempts at one graph, besides `_WORK_PER_NODE`."""
@@ -38,6 +42,12 @@ class Speculation:
     """Not empty if each array of a subclass is to be made where the code makes it."""
     stored: dict[Hashable, Type] = field(default_factory=dict)
     """What is put into the fields and lists that stay in memory."""
+    python_calls: dict[Hashable, PythonCall] = field(default_factory=dict)
+    """By the site of the graph break that each replaces."""
+    visits_past_traps: list[Visit] = field(default_factory=list)
+    """Those of the attempts that had the graph breaks, and so went on where a trap ends a path."""
+    volatile: set[Hashable] = field(default_factory=set)
+    """The attributes and keys that those calls change, which stay in memory."""
     count: int = 0
     work: int = 0
     reached: set[Node] = field(default_factory=set)

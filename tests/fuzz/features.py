@@ -189,9 +189,9 @@ PYTHON_CALLS = Feature(
     evidence=r"print\(|look\(|meddle\(|cached\(|fickle\(|touch\(|ignored\(|sorted\(|f\"",
     statements=choices("""
         for !j in range(5):\\n    $odd$loop ; for !j in range(len(x)):$loop\\n    $odd
-        for !j in range(6):$loop\\n    if #j % 2:\\n        $odd ; $odd ; if $B:\\n    $odd
+        for !j in range(6):\\n    if #j % 2:\\n        $odd$loop ; $odd ; if $B:\\n    $odd
         for !j in range(5):\\n    if $B:\\n        $odd\\n        $odd$loop
-        for !j, !F in enumerate($W):$loop\\n    if #F > $F:\\n        $odd\\n    $odd
+        for !j, !F in enumerate($W):\\n    if #F > $F:\\n        $odd$loop\\n    $odd
         for !j in range(4):\\n    self.count += 1\\n    $odd\\n    #F += self.count * self.rate
         for !j in range(4):\\n    self.bias = $W\\n    $odd\\n    #F += self.bias[0]
         for !j in range(4):\\n    try:\\n        $odd\\n    except $error:\\n        $odd

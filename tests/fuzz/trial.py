@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import linecache
+import math
 import random
 import re
 from contextlib import contextmanager, nullcontext
@@ -15,6 +16,7 @@ from fuzz.exactness import Watch
 from fuzz.verdict import Verdict
 
 from recursive.core.backends.cpython import frame, lowering
+from recursive.core.rules.into_python import choosing
 from recursive.core.runtime import plan_cache, plans
 
 
@@ -49,10 +51,16 @@ def check(source):
         everything_is_large() if rng.random() < 0.5 else nullcontext(),
         mock.patch.object(plan_cache, "WARM_UP", 0),  # so that a few calls reach every region
         _frequent_pauses() if "signals" in features or rng.random() < 0.2 else nullcontext(),
+        _free_calls() if rng.random() < 0.7 else nullcontext(),
         mock.patch.object(plans, "build", wraps=plans.build) as build,
     ):
         verdict = check_route(trial)
     return replace(verdict, plans=build.call_count)
+
+
+def _free_calls():
+    """Have even the smallest loops call into Python, and not be cut."""
+    return mock.patch.multiple(choosing, _CALL=0, _DWARFS_A_CUT=math.inf)
 
 
 @contextmanager

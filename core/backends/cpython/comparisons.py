@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from types import BuiltinMethodType, FunctionType, MethodType
 
+import numpy as np
+
 from recursive.core.backends.cpython import fields
 from recursive.core.backends.llvm import abi, values
-from recursive.core.backends.llvm.emit import BOOL, I32, I64, Pointer, Reg
-from recursive.core.backends.llvm.runtime import Runtime, class_of, helper
+from recursive.core.backends.llvm.abi import NdArray
+from recursive.core.backends.llvm.emit import BOOL, I32, I64, Local, Pointer, Reg
+from recursive.core.backends.llvm.runtime import Runtime, class_of, helper, length_of, tuple_item
+
+_MIXER = 0x2545F4914F6CDD1D
 
 
 @helper(BOOL)
@@ -29,7 +34,11 @@ def are_interchangeable(rt: Runtime, a: Pointer, b: Pointer) -> Reg:
         rt.give(Pointer.eq(*functions) & Pointer.eq(*owners))
     with rt.when(rt.has_class(a, int) | rt.has_class(a, str) | rt.has_class(a, BuiltinMethodType)):
         rt.give(are_equal(rt, a, b))
-    return values.flag(rt, False)
+    rt.give_if(~(rt.has_class(a, tuple) & rt.has_class(b, tuple)), False)
+    rt.give_if(length_of(a).ne(length_of(b)), False)
+    with rt.range(0, length_of(a)) as i:
+        rt.give_if(~tuple_item(a, i).eq(tuple_item(b, i)), False)
+    return values.flag(rt, True)
 
 
 @helper(BOOL)
@@ -59,3 +68,26 @@ def has_plain_lookup(rt: Runtime, owner: Pointer) -> Reg:
     """Whether its class has no `__getattr__` or `__getattribute__`."""
     classes = class_of(owner), rt.object(object)
     return Pointer.eq(*(cls.pointer_at(abi.PyType.GET_ATTRIBUTE) for cls in classes))
+
+
+@helper(I64)
+def checksum(rt: Runtime, pointers: Pointer, count: Reg) -> Reg:
+    """Of what Python can change in place: an object's class, and an array's memory and form."""
+    total = Local(rt.index(0))
+
+    def mix(word: Reg) -> None:
+        mixed = (total.get() ^ word.cast(I64)) * _MIXER
+        total.set(mixed ^ (mixed >> 32))
+
+    with (
+        rt.range(0, count) as i,
+        rt.when(~(item := (pointers.view(I64) + i).load_pointer()).is_null),
+    ):
+        mix(class_of(item).address)
+        with rt.when(rt.number("PyType_IsSubtype", class_of(item), rt.object(np.ndarray)).ne(0)):
+            mix(item.number_at(NdArray.DATA) + item.number_at(NdArray.FLAGS, I32).cast(I64))
+            mix(item.number_at(NdArray.DTYPE))
+            with rt.range(0, item.number_at(NdArray.RANK, I32).cast(I64)) as axis:
+                mix((item.pointer_at(NdArray.SHAPE, I64) + axis).load())
+                mix((item.pointer_at(NdArray.STRIDES, I64) + axis).load())
+    return total.get()

@@ -40,9 +40,11 @@ from recursive.core.backends.llvm.values import (
     Held,
     Junction,
     element_count,
+    flag,
     known_shape,
     known_strides,
 )
+from recursive.core.base.trials import MAX_LOSS
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import checks, subroutines
 from recursive.core.passes.memory import (
@@ -297,6 +299,12 @@ class PlanFrame(FunctionContext):
     def credit(self, nanoseconds: Index) -> None:
         if self.saved and not is_known(nanoseconds, 0):
             self.saved.set(self.saved.get() + nanoseconds)
+
+    def has_lost(self) -> Reg:
+        """Whether all its calls so far, and this one, have taken longer than Python would have."""
+        if not (self._counters and self.saved):
+            return flag(self.rt, False)
+        return self._counters(self.rt)[0].load() + self.saved.get() < -MAX_LOSS // 2
 
     def _report_savings(self) -> None:
         if self._counters and self.saved:

@@ -69,9 +69,8 @@ class PlanLowering(BlockLowering[PlanFrame]):
                 shape = jobs.JOBS[node.op](frame, node).shape
                 frame.define(node.result, frame.allocate_zeros(node.result, shape))
             case routines.PYTHON_CALL if deopt_state := queries.safepoint_of(node):
-                with frame.safepoints.around(deopt_state):
+                with frame.safepoints.around_call(node, deopt_state):
                     super()._node(node)
-                    frame.safepoints.check(deopt_state)
             case _:
                 super()._node(node)
         if not self.code.builder.block.is_terminated:

@@ -17,6 +17,8 @@ from recursive.core.ops import python, routines
 RULES = Rules()
 
 _SORT_WORK, _DRAW_WORK, _PYTHON_CALL_WORK = 50, 20, 20_000
+_DEEPEST_CALL = 16
+"""Of one call into Python within itself. A recursion through plans would use up the C stack."""
 _EIGEN_JOBS = {"eigh": "V", "eigvalsh": "N"}
 
 
@@ -28,7 +30,14 @@ def _python_call(frame: PlanFrame, node: Node) -> Held:
     names = rt.object(keywords) if keywords else code.null()
     if frame.loop_depth:
         frame.free_list.trim()
+    if last_call := node.attrs.get("_last_call"):
+        depth = rt.scratch(1).pointer_at(abi.NdArray.DATA, I64)
+        is_last = frame.has_lost() | (depth.load() >= _DEEPEST_CALL)
+        function = is_last.choose(rt.object(last_call), function)
+        depth.store(depth.load() + 1)
     result = rt.vectorcall(function, arguments, count, names)
+    if last_call:
+        depth.store(depth.load() - 1)
     with code.when(result.is_null, likely=False):
         catch(rt, frame.error_slot)
     put(rt, frame.new_slot(node.result), result)

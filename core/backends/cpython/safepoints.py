@@ -14,17 +14,19 @@ from __future__ import annotations
 import copy
 import enum
 import operator
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
-from recursive.annotations.types import Scalar
+import numpy as np
+
 from recursive.core.analysis import heap_effects, queries
-from recursive.core.backends.cpython import assumptions, error_state, tables
+from recursive.core.backends.cpython import assumptions, error_state, fields, tables
 from recursive.core.backends.cpython.calling import Link, SharedWord
-from recursive.core.backends.cpython.comparisons import are_interchangeable
+from recursive.core.backends.cpython.comparisons import are_interchangeable, checksum, is_method
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import BOOL, I64, Pointer, Reg
+from recursive.core.backends.llvm.emit import BOOL, I64, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import (
     Runtime,
     catch,
@@ -36,21 +38,38 @@ from recursive.core.backends.llvm.runtime import (
     put,
     tuple_item,
 )
-from recursive.core.backends.llvm.values import flag
+from recursive.core.backends.llvm.values import OWNER, ArrayValue, Held, UnionValue, flag
 from recursive.core.ir import Graph, Node, Value
-from recursive.core.ops import control, objects, python
-from recursive.core.support.deopt_recipes import FlatRecipe, RecipeStep, flatten
+from recursive.core.ops import objects, python
+from recursive.core.support.deopt_recipes import FlatRecipe
 
 if TYPE_CHECKING:
     from recursive.core.backends.cpython.frame import PlanFrame
 
-_READERS: dict[object, Callable[..., Any]] = {getattr: getattr, issubclass: issubclass, tuple: len}
-"""For a builtin that a prologue calls, the one whose result shows a change."""
+
+_BUILTINS = (getattr, issubclass, tuple)
+"""Those that a prologue calls, and whose results may change."""
+_MOST_ARGUMENTS = 3
+_READ_COST = 15
+"""In nanoseconds, of noting one read or object and checking it."""
 
 
 class _SafepointSlot(enum.IntEnum):
     WRITTEN, WRITTEN_SEEN, LOADS_SEEN = range(3)
     """What a write-back made, and what was read before Python ran: from that, and the prologue."""
+
+
+class _ReadKind(enum.IntEnum):
+    ATTRIBUTE, METHOD, CALL = range(3)
+
+
+class _Read(enum.IntEnum):
+    WORDS, FUNCTION, CONSTANTS, LABEL = range(4)
+
+
+class _ReadWord(enum.IntEnum):
+    OWNER, KIND = 2, 3
+    """The first two are the memory of `fields.load`."""
 
 
 class Safepoints:
@@ -64,9 +83,12 @@ class Safepoints:
         has_any = any(map(queries.safepoint_of, queries.all_nodes(graph)))
         prologue = queries.prologue(graph) if has_any else []
         self._last = prologue[-1] if prologue else None
-        self._owners: dict[Value, RecipeStep] = {}
-        reads = [*filter(None, map(self._read_again, prologue))]
-        self._loads = flatten([*self._owners.values()], reads) if reads else None
+        self._owners: dict[Value, int] = {}
+        self._loads = _table_of_reads(prologue, self._owners)
+        if any("_changed" in node.attrs for node in queries.all_nodes(graph)):
+            for node in prologue:
+                if node.op is objects.UNBOX and queries.holds_array(node.result.type):
+                    self._owners.setdefault(node.inputs[0], len(self._owners))
         self._table = frame.code.stack(I64, max(len(self._owners), 1))
 
     def link(self) -> Link:
@@ -80,24 +102,6 @@ class Safepoints:
         inner._table = link.word(SharedWord.SAFEPOINT_OWNERS).load_pointer(I64)
         return inner
 
-    def _read_again(self, node: Node) -> RecipeStep | None:
-        reader: Callable[..., Any] | None = None
-        if heap_effects.places_read(node):
-            reader = len if node.op is objects.LENGTH else operator.getitem
-            reader = object.__getattribute__ if "name" in node.attrs else reader
-        elif node.op is objects.CALL_BUILTIN:
-            reader = _READERS.get(node.attrs["function"])
-        if reader is None:
-            return None
-        name = [RecipeStep(constant=node.attrs["name"])] if "name" in node.attrs else []
-        return RecipeStep(reader, (*map(self._operand, node.inputs), *name))
-
-    def _operand(self, value: Value) -> RecipeStep:
-        if value.node and value.node.op is control.CONSTANT:
-            return RecipeStep(constant=value.node.attrs["value"])
-        assert not isinstance(value.type, Scalar), "a prologue's indices are constants"
-        return self._owners.setdefault(value, RecipeStep())
-
     def after(self, node: Node) -> None:
         """At the end of the prologue, note the objects that it has read from."""
         if node is self._last:
@@ -107,19 +111,15 @@ class Safepoints:
     def note_loads(self) -> None:
         """Other threads are about to run."""
         if self._loads:
-            rt, slot = self._rt, self._slots + _SafepointSlot.LOADS_SEEN
-            seen = _follow_once(rt, slot, *self._load_arguments(), flag(rt, True))
-            self._frame.fail_if(seen.is_null)
-
-    def _load_arguments(self) -> tuple[Pointer, Pointer, Reg]:
-        return self._rt.object(self._loads), self._table, self._rt.index(len(self._owners))
+            seen, loads = self._slots + _SafepointSlot.LOADS_SEEN, self._rt.object(self._loads)
+            self._frame.fail_if(_note(self._rt, seen, loads, self._table).is_null)
 
     def write_back(self, deopt_state: Node, boxes: Pointer) -> Pointer:
         """What the write-back of a side exit makes, or has made. Null if there is an error."""
         write_back, rt = deopt_state.attrs["_write_back"], self._rt
         slot = self._slots + _SafepointSlot.WRITTEN
         stores, count = rt.object(write_back.stores), rt.index(write_back.count)
-        return _follow_once(rt, slot, stores, boxes, count, flag(rt, False))
+        return _follow_once(rt, slot, stores, boxes, count)
 
     @contextmanager
     def around(self, deopt_state: Value) -> Iterator[None]:
@@ -136,8 +136,44 @@ class Safepoints:
         if write_back:
             clear(rt, self._slots, rt.index(int(_SafepointSlot.LOADS_SEEN)))
 
-    def check(self, deopt_state: Value) -> None:
-        """Exit if Python has changed what the plan relies on."""
+    @contextmanager
+    def around_call(self, call: Node, deopt_state: Value) -> Iterator[None]:
+        """The user's code may also change the form of an array, or the class of an object."""
+        if (changed := call.attrs.get("_changed")) is None:
+            with self.around(deopt_state):
+                yield
+                self.check(deopt_state)
+            return
+        frame, rt = self._frame, self._rt
+        if self.defers_writes:  # which have just been made
+            put(rt, self._slots + _SafepointSlot.LOADS_SEEN, rt.null())
+        self.note_loads()
+        frame.credit(-_READ_COST * (len(self._loads) + len(self._owners)))
+        add_up = self._checksum_of_objects(call, deopt_state)
+        before = add_up()
+        yield
+        self.check(deopt_state, changed)
+        frame.exit_if(add_up().ne(before), deopt_state)
+
+    def _checksum_of_objects(self, call: Node, deopt_state: Value) -> Callable[[], Reg]:
+        assert deopt_state.node
+        rt, held = self._rt, self._frame.held
+        live = [held[value] for value in deopt_state.node.inputs if value is not call.result]
+        arrays = [it for it in live if isinstance(it, ArrayValue)]
+        found = [
+            *(it.owner for it in arrays),
+            *(it.box_slot.load_pointer() for it in arrays if it.box_slot),
+            *(it for it in live if isinstance(it, Pointer)),
+            *(Pointer(rt, it.parts[OWNER]) for it in live if _may_hold_object(it)),
+        ]
+        tables = [(self._table, len(self._owners))]
+        tables += [(rt.integers([it.address for it in found]), len(found))] if found else []
+        return lambda: sum(
+            (checksum(rt, table, rt.index(count)) for table, count in tables), rt.index(0)
+        )
+
+    def check(self, deopt_state: Value, changed: set[Any] | None = None) -> None:
+        """Exit if Python has changed what the plan relies on. `changed` gets the names of that."""
         assert deopt_state.node
         frame, rt = self._frame, self._rt
         # These two first, as they may run Python themselves.
@@ -150,7 +186,13 @@ class Safepoints:
             frame.exit_if(~is_intact, deopt_state)
         if self._loads:
             seen = (self._slots + _SafepointSlot.LOADS_SEEN).load_pointer()
-            frame.exit_if(~_reads_alike(rt, seen, *self._load_arguments()), deopt_state)
+            labels = rt.null() if changed is None else rt.object(changed)
+            is_intact = _is_as_noted(rt, seen, rt.object(self._loads), self._table, labels)
+            frame.exit_if(~is_intact, deopt_state)
+
+
+def _may_hold_object(held: Held) -> TypeGuard[UnionValue]:
+    return isinstance(held, UnionValue) and OWNER in held.parts
 
 
 @helper(BOOL)
@@ -160,6 +202,99 @@ def pause(rt: Runtime, error_slot: Pointer) -> Reg:
     rt.give_if(rt.number("PyErr_CheckSignals").eq(0), False, likely=True)
     catch(rt, error_slot)
     return flag(rt, True)
+
+
+# The reads of a prologue are a table, so that a safepoint's code is the same in any plan.
+
+
+def _table_of_reads(prologue: Sequence[Node], owners: dict[Value, int]) -> tuple[object, ...]:
+    """Adds to `owners` what is read from, each with its position."""
+    table = []
+    for node in prologue:
+        if found := _read_of(node):
+            kind, function, constants = found
+            owner = owners.setdefault(node.inputs[0], len(owners))
+            words = np.array([0, 0, owner, kind], np.int64)
+            table.append((words, function, constants, _label(node)))
+    return tuple(table)
+
+
+def _read_of(node: Node) -> tuple[_ReadKind, Callable[..., Any] | None, tuple[object, ...]] | None:
+    if node.op is objects.CALL_BUILTIN and node.attrs["function"] in _BUILTINS:
+        function = node.attrs["function"]
+    elif not heap_effects.places_read(node):
+        return None
+    elif "name" in node.attrs:
+        kind = _ReadKind.METHOD if node.op is objects.HAS_METHOD else _ReadKind.ATTRIBUTE
+        return kind, node.attrs.get("function"), (sys.intern(node.attrs["name"]),)
+    else:
+        function = len if node.op is objects.LENGTH else operator.getitem
+    return _ReadKind.CALL, function, tuple(map(queries.constant_of, node.inputs[1:]))
+
+
+def _label(node: Node) -> Hashable:
+    """The attribute or the key that would have to stay in memory for this read to be needless."""
+    while "name" not in node.attrs and node.op is not objects.LOOKUP:
+        if not (node.inputs and node.inputs[0].node):
+            return list
+        node = node.inputs[0].node
+    return node.attrs.get("name") or queries.constant_of(node.inputs[1])  # type: ignore[no-any-return]
+
+
+@helper(Pointer)
+def _read(rt: Runtime, slot: Pointer, read: Pointer, owners: Pointer) -> Pointer:
+    """Borrowed from `slot`, or a constant. It is `UNBOUND` if the read fails."""
+    memory, function, constants = (tuple_item(read, field) for field in [*_Read][:3])
+    words = memory.pointer_at(abi.NdArray.DATA, I64)
+    owner = (owners.view(I64) + (words + _ReadWord.OWNER).load()).load_pointer()
+    kind = (words + _ReadWord.KIND).load()
+    with rt.when(kind.eq(int(_ReadKind.ATTRIBUTE)), likely=True):
+        rt.give(fields.load(rt, slot, owner, tuple_item(constants, 0), memory))
+    with rt.when(kind.eq(int(_ReadKind.METHOD))):
+        holds = is_method(rt, owner, tuple_item(constants, 0), function)
+        rt.give(holds.choose(rt.object(True), rt.object(False)))
+    (arguments := rt.stack(I64, _MOST_ARGUMENTS)).store_pointer(owner)
+    with rt.range(0, length_of(constants)) as i:
+        (arguments + (i + 1)).store_pointer(tuple_item(constants, i))
+    found = rt.vectorcall(function, arguments, length_of(constants) + 1)
+    rt.recover_if_null(found, python.UNBOUND)
+    return keep(rt, slot, found)
+
+
+@helper(Pointer)
+def _note(rt: Runtime, seen: Pointer, table: Pointer, owners: Pointer) -> Pointer:
+    """The list in the slot `seen`, filled with what is there now if the slot was empty."""
+    with rt.when(seen.load_pointer().is_null):
+        seen.store_pointer(made := rt.call("PyList_New", length_of(table)))
+        with rt.when(made.is_null, likely=False):
+            rt.give(made)
+        (slot := rt.stack(I64, 1)).store_pointer(rt.null())
+        with rt.range(0, length_of(table)) as i:
+            found = rt.retain(_read(rt, slot, tuple_item(table, i), owners))
+            (made.pointer_at(abi.PyObject.ITEMS, I64) + i).store_pointer(found)
+        rt.release(slot.load_pointer())
+    return seen.load_pointer()
+
+
+@helper(BOOL)
+def _is_as_noted(
+    rt: Runtime, seen: Pointer, table: Pointer, owners: Pointer, labels: Pointer
+) -> Reg:
+    """Adds the label of each read that differs to the set `labels`, unless that is null."""
+    (slot := rt.stack(I64, 1)).store_pointer(rt.null())
+    is_same = Local(flag(rt, True))
+    with rt.range(0, length_of(table)) as i:
+        now = _read(rt, slot, read := tuple_item(table, i), owners)
+        with (
+            rt.when(~now.eq(before := list_item(seen, i)), likely=False),
+            rt.when(~are_interchangeable(rt, now, before)),
+        ):
+            is_same.set(flag(rt, False))
+            with rt.when(~labels.is_null):
+                rt.number("PySet_Add", labels, tuple_item(read, _Read.LABEL))
+                rt.run("PyErr_Clear")
+    rt.release(slot.load_pointer())
+    return is_same.get()
 
 
 @helper(Pointer)
@@ -200,11 +335,11 @@ def _follow(rt: Runtime, recipe: Pointer, inputs: Pointer, count: Reg, is_lenien
 
 @helper(Pointer)
 def _follow_once(
-    rt: Runtime, slot: Pointer, recipe: Pointer, inputs: Pointer, count: Reg, is_lenient: Reg
+    rt: Runtime, slot: Pointer, recipe: Pointer, inputs: Pointer, count: Reg
 ) -> Pointer:
     """What `slot` holds, after `_follow` has filled it if it was empty."""
     with rt.when(slot.load_pointer().is_null):
-        slot.store_pointer(_follow(rt, recipe, inputs, count, is_lenient))
+        slot.store_pointer(_follow(rt, recipe, inputs, count, flag(rt, False)))
     return slot.load_pointer()
 
 
@@ -214,9 +349,7 @@ def _publish(
 ) -> Reg:
     """Takes over the references in `boxes`. False if there is an error."""
     put(rt, slots + _SafepointSlot.LOADS_SEEN, rt.null())
-    written = _follow_once(
-        rt, slots + _SafepointSlot.WRITTEN, stores, boxes, count, flag(rt, False)
-    )
+    written = _follow_once(rt, slots + _SafepointSlot.WRITTEN, stores, boxes, count)
     clear(rt, boxes, count)
     rt.give_if(written.is_null, False)
     seen = _follow(rt, reads, *_items(written), flag(rt, True))
@@ -227,12 +360,7 @@ def _publish(
 def _is_as_written(rt: Runtime, slots: Pointer, reads: Pointer) -> Reg:
     written = (slots + _SafepointSlot.WRITTEN).load_pointer()
     seen = (slots + _SafepointSlot.WRITTEN_SEEN).load_pointer()
-    return _reads_alike(rt, seen, reads, *_items(written))
-
-
-@helper(BOOL)
-def _reads_alike(rt: Runtime, seen: Pointer, recipe: Pointer, inputs: Pointer, count: Reg) -> Reg:
-    now = _follow(rt, recipe, inputs, count, flag(rt, True))
+    now = _follow(rt, reads, *_items(written), flag(rt, True))
     rt.recover_if_null(now, False)
     with (
         rt.range(0, length_of(now)) as i,

@@ -33,6 +33,7 @@ def specialise_for(
 
 
 def _finish(cx: Context, graph: Graph) -> None:
+    cx.rules.choose_calls(cx)
     for each in (graphs := with_subroutines(graph)):
         expand_structural_ops(cx, each)
     if not cx.flow.graph_breaks:

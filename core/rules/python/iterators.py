@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 
 from recursive.annotations.types import BOOL, FLOAT, INT
+from recursive.core.base import continuations
 from recursive.core.ops.python import BINARY, COMPARISONS
 from recursive.core.rules import Context, Symbol, is_default, rule
 from recursive.core.rules.numpy.operands import as_flag
@@ -17,7 +18,16 @@ from recursive.core.specialise.flow import Label, Symbols
 from recursive.core.specialise.heap import LoopVariables
 from recursive.core.specialise.iteration import for_each, new_iterator, source_of
 from recursive.core.specialise.sequences import as_index
-from recursive.core.specialise.symbols import FALSE, MISSING, NONE, ZERO, Known, is_array, is_built
+from recursive.core.specialise.symbols import (
+    FALSE,
+    MISSING,
+    NONE,
+    ZERO,
+    Built,
+    Known,
+    is_array,
+    is_built,
+)
 
 
 @rule(iter, forwards=True)
@@ -25,6 +35,20 @@ def _iter(cx: Context, iterable: Symbol, /) -> Symbol:
     if iteration.is_iterator(cx, iterable):
         return iterable
     return new_iterator(cx, iter, source_of(cx, iterable))
+
+
+@rule(continuations.rebuild, forwards=True)
+def _rebuild(cx: Context, description: Symbol, /) -> Symbol:
+    def source(part: Symbol) -> Symbol:
+        if not is_built(part, symbols.make_partial):
+            return part
+        maker, parts, _ = part.parts
+        return Built(
+            cx.constant(maker, "the iterator"), (*map(source, sequences.items(cx, parts)),)
+        )
+
+    made = source(description)
+    return made if made is description else new_iterator(cx, iter, made)
 
 
 @rule(next, forwards=True)

@@ -61,7 +61,7 @@ class Pickler(pickle.Pickler):
             if value is np.dtype(value.type) or value == np.dtype(value.str):
                 return np.dtype, (value.type if value is np.dtype(value.type) else value.str,)
         elif issubclass(kind, np.number | np.bool) and type(value.item()) in _VALUES:
-            if kind is not np.timedelta64:
+            if value.dtype.kind != "m":  # a duration has a unit too
                 return kind, (value.item(),)
         elif kind is _Owned:
             return value.cls, (value.items,)
@@ -114,7 +114,7 @@ def _owned(value: Any) -> object:
 
 
 def _restore(cls: type, *attributes: tuple[str, object]) -> object:
-    made = object.__new__(cls)
+    made: object = object.__new__(cls)
     for name, value in attributes:
         object.__setattr__(made, name, value)
     return made

@@ -38,13 +38,13 @@ from recursive.core.backends.onnx.values import (
     parts_of,
     within,
 )
+from recursive.core.base import profile
 from recursive.core.ir import Span
 from recursive.core.objects.instances import instance_dict, slot_descriptors
 from recursive.core.objects.mro import definitions
 from recursive.core.ops.onnx_array_rules import any_of
 from recursive.core.ops.onnx_tensors import I64, U64, Tensor
 from recursive.core.ops.python import UNBOUND
-from recursive.core.specialise import heap
 from recursive.core.specialise.loading import peek
 from recursive.core.specialise.symbols import same_constant
 from recursive.core.support.errors import CompileError
@@ -328,7 +328,7 @@ def _data_keys(record: Object) -> list[Hashable]:
     """Not what the code has looked up on the class, nor a `training` that it has never used."""
     example = record.example
     if isinstance(example, dict):
-        return [*dict.fromkeys([*map(heap.Item, example), *record.fields])]
+        return [*dict.fromkeys([*map(profile.Item, example), *record.fields])]
     slots = slot_descriptors(type(example))  # which Python has sorted
     declared = (name for names in definitions(type(example), "__slots__") for name in names)
     own = [*filter(slots.__contains__, declared), *slots, *instance_dict(example)]

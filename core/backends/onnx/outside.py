@@ -18,6 +18,7 @@ from recursive.annotations.types import Array, Scalar, Type
 from recursive.annotations.values import type_of
 from recursive.core.backends.onnx.builder import ModelBuilder, TensorType
 from recursive.core.backends.onnx.values import Cell, Group, Item, List, Object, Refusal, View
+from recursive.core.base import profile
 from recursive.core.ir import Span
 from recursive.core.ops.onnx_tensors import Tensor
 from recursive.core.ops.python import UNBOUND
@@ -95,7 +96,7 @@ class Interface:
 
 
 def dotted(prefix: str, cls: type, key: Any) -> str:
-    key = key.key if isinstance(key, heap.Item) else key
+    key = key.key if isinstance(key, profile.Item) else key
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         key = cls._fields[key]
     return f"{prefix}.{key}" if prefix else str(key)

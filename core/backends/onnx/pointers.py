@@ -36,10 +36,10 @@ from recursive.core.backends.onnx.values import (
     each,
     is_outside_list,
 )
+from recursive.core.base import profile
 from recursive.core.ir import Node, Op
 from recursive.core.ops import arrays, objects, python, tensors
 from recursive.core.ops.onnx_tensors import BOOL, Tensor
-from recursive.core.specialise import heap
 from recursive.core.specialise.loading import peek
 from recursive.core.specialise.symbols import same_constant
 
@@ -76,7 +76,7 @@ class Pointers:
             objects.HAS_METHOD: self._has_method,
             objects.LOAD_ATTRIBUTE: lambda node, owner: self._load(owner, node.attrs["name"]),
             objects.STORE_ATTRIBUTE: lambda node, a, b: self._store(a, b, node.attrs["name"]),
-            objects.LOOKUP: lambda _, owner, key: self._load(owner, heap.Item(_constant(key))),
+            objects.LOOKUP: lambda _, owner, key: self._load(owner, profile.Item(_constant(key))),
             objects.LENGTH: lambda _, container: each(container, self._length),
             objects.LOAD_ITEM: self._load_item,
             objects.STORE_ITEM: self._put,
@@ -150,12 +150,12 @@ class Pointers:
 
     # Fields and items
 
-    def _load(self, owner: Item, key: str | heap.Item) -> Item:
+    def _load(self, owner: Item, key: str | profile.Item) -> Item:
         if isinstance(owner, List) and key == "maxlen":
             return self._outside.wrap(owner.maxlen)
         return each(owner, lambda option: self._flow.load(_object(option).cell(key)))
 
-    def _store(self, owner: Item, value: Item, key: str | heap.Item) -> Item:
+    def _store(self, owner: Item, value: Item, key: str | profile.Item) -> Item:
         flow = self._flow
         return flow.switch(owner, lambda x: flow.store(_object(x).cell(key), flow.possible(value)))
 
@@ -191,7 +191,7 @@ class Pointers:
         if function is tuple.__new__:
             return Group(_constant(arguments[0]), self._items(arguments[1]))
         if function is operator.setitem:
-            return self._store(arguments[0], arguments[2], heap.Item(_constant(arguments[1])))
+            return self._store(arguments[0], arguments[2], profile.Item(_constant(arguments[1])))
         if getattr(function, "__objclass__", None) in (list, deque):
             return flow.switch(arguments[0], partial(self._rearrange, function, arguments[1:]))
         if function is list:

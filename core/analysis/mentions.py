@@ -13,7 +13,7 @@ from types import CodeType, FunctionType, ModuleType
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.library.facts import Fact
 from recursive.core.objects.introspection import code_objects, weakly_cached
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.libraries import is_any_library
 from recursive.core.support.reachable import breadth_first
 
 _REFLECTION = frozenset(
@@ -67,7 +67,8 @@ def mentions_of(outermost: CodeType) -> Mentions:
 class Assignments:
     """Which attributes a program's code could assign. It errs towards yes."""
 
-    def __init__(self, functions: Iterable[FunctionType]) -> None:
+    def __init__(self, functions: Iterable[FunctionType], is_complete: bool = True) -> None:
+        """`is_complete` is false if the program also runs code that is not among `functions`."""
         self._naming: dict[str, list[FunctionType]] = {}
         self._quoted: set[str] = set()
         self._assigning = functools.cache(functools.partial(_assigning, self._naming))
@@ -79,7 +80,7 @@ class Assignments:
                     self._naming.setdefault(name, []).append(fn)
                 self._quoted.update(text for text in code.co_consts if isinstance(text, str))
         reflective = (fn for name in _REFLECTIVE_WRITES for fn in self._naming.get(name, ()))
-        self._assigns_anything = any(map(_runs_later, reflective))
+        self._assigns_anything = not is_complete or any(map(_runs_later, reflective))
 
     def may_create(self, name: str) -> bool:
         """Whether an object that lacks this attribute could come to have it."""
@@ -110,7 +111,7 @@ def with_module_members(values: Iterable[object], names: Collection[str]) -> Ite
     """`values`, and the members of these names that the user's modules among them lead to."""
 
     def members(module: object) -> list[object]:
-        is_users = type(module) is ModuleType and not is_library(module)
+        is_users = type(module) is ModuleType and not is_any_library(module)
         return [vars(module)[name] for name in names if name in vars(module)] if is_users else []
 
     return breadth_first(values, members)

@@ -20,7 +20,7 @@ from recursive.core.base.profile import Profile
 from recursive.core.base.program import Program
 from recursive.core.ir import Graph, Span, Value
 from recursive.core.objects.gradients import GuardFor, Positions, as_written
-from recursive.core.objects.libraries import user_functions_in
+from recursive.core.objects.libraries import is_library, user_functions_in
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects
 from recursive.core.specialise import calls, dicts
@@ -138,7 +138,7 @@ class Derivatives:
         profile: Profile,
         skips_zeros: bool,
     ) -> Derivative | None:
-        if not (written := user_functions_in(as_written(request.function))):
+        if not (written := user_functions_in(as_written(request.function), is_library)):
             raise GradientError(None, f"`{request.function.__qualname__}` is not compiled code")
         with self._program.compiling():
             function, family = self._program.function(written[0]), self._family(request)
@@ -198,7 +198,8 @@ class Derivatives:
             "for these arguments the function leaves native code here, and no gradient follows"
         )
         hint = "it may handle an exception, or broadcast a size that the data decide"
-        function = self._program.function(user_functions_in(as_written(request.function))[0])
+        written = user_functions_in(as_written(request.function), is_library)
+        function = self._program.function(written[0])
         raise GradientError(check.span if check else function.graph.span, message, hint)
 
 

@@ -26,7 +26,13 @@ from recursive.core.ir import Span
 from recursive.core.objects import directives
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.introspection import CONSTRUCTORS
-from recursive.core.objects.libraries import CACHE_WRAPPER, is_generated, is_library
+from recursive.core.objects.libraries import (
+    CACHE_WRAPPER,
+    is_any_library,
+    is_generated,
+    is_large_library,
+    is_library,
+)
 from recursive.core.objects.mro import class_member
 from recursive.core.objects.stored import ClassCache, marshaller_of, stored_in
 from recursive.core.support.errors import CompileError
@@ -200,6 +206,8 @@ class Callees:
             if roles := roles_of(fn):
                 return self.adapting(fn, roles)
             return wrappers.rewrap_decorator(fn, self.resolve)
+        if is_large_library(fn) and not self._program.is_compiled(fn):
+            return wrappers.rewrap_decorator(fn, self.resolve)
         if overloads := overloads_of(fn):
             return functools.wraps(fn)(self.selector(overloads))
         return self._body(fn)
@@ -216,6 +224,8 @@ class Callees:
         try:
             function = self._program.function(fn)
         except CompileError as error:
+            if is_large_library(fn):  # as when it has been upgraded since it was imported
+                return fn
             tracebacks.refuse(error, fn.__qualname__)
         compiled, marshaller = function.closure_like(fn), marshaller_of(fn.__globals__)
         if not (marshaller and marshaller.stands_before(self._program)):
@@ -233,7 +243,7 @@ class Callees:
 
     def _class(self, cls: Any) -> Any:
         self._program.see(cls)
-        if not is_library(cls) and FunctionType in (type(cls.__new__), type(cls.__init__)):
+        if not is_any_library(cls) and FunctionType in (type(cls.__new__), type(cls.__init__)):
             return self._classes.setdefault(cls, self.objects.constructor(cls))
         return self._classes.setdefault(cls, self._with_roles(cls))
 

@@ -30,7 +30,7 @@ from recursive.core.declarations import constants_of
 from recursive.core.ir import Block, Graph, Node, Span, Value
 from recursive.core.objects.directives import is_scripting, is_unused
 from recursive.core.objects.introspection import CONSTRUCTORS, captured_by
-from recursive.core.objects.libraries import is_library, is_library_member
+from recursive.core.objects.libraries import is_large_library, is_library, is_library_member
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import control, python
 from recursive.core.support.errors import CallSite, CompileError, did_you_mean
@@ -95,8 +95,10 @@ class _EntryChecker:
         self._disturbed: set[int] = set()
         """The lists and dicts that the walk has seen changed."""
         self._steps = 0
-        functions = program.hierarchy.functions
-        self._assignments_as_of = functools.lru_cache(1)(lambda version: Assignments(functions()))
+        hierarchy = program.hierarchy
+        self._assignments_as_of = functools.lru_cache(1)(
+            lambda version: Assignments(hierarchy.functions(), not hierarchy.has_large_library)
+        )
 
     # Calls
 
@@ -111,7 +113,7 @@ class _EntryChecker:
         """Walk a function. `arguments` are the first so many; any others are unknown."""
         if is_unused(fn) and caller:
             _fail(unused_called(caller.span, fn), caller)
-        if not self._program.is_compiled(fn):
+        if is_large_library(fn) or not self._program.is_compiled(fn):
             return None
         try:
             self.reached.add(function := self._program.function(fn))

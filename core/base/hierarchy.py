@@ -19,7 +19,13 @@ from weakref import WeakKeyDictionary, WeakSet
 from recursive.core.analysis.mentions import imported_by, mentions_of, with_module_members
 from recursive.core.datamodel.hooks import ITERATION, VIEWS, Hook, Read
 from recursive.core.objects.introspection import captured_by, is_class
-from recursive.core.objects.libraries import is_library, user_bases, user_functions_in
+from recursive.core.objects.libraries import (
+    is_any_library,
+    is_large_library,
+    is_library,
+    user_bases,
+    user_functions_in,
+)
 from recursive.core.support.reachable import Worklist
 
 
@@ -31,6 +37,8 @@ class Hierarchy:
     def __init__(self, lock: threading.RLock, on_meeting: Callable[[type], None]) -> None:
         self.met: set[type] = set()
         """Every class that has been seen, including library classes."""
+        self.has_large_library = False
+        """Whether the code may call one, and so run functions that were not searched."""
         self._lock, self._on_meeting = lock, on_meeting
         self._classes: list[type] = []
         self._concerned: dict[Hook, set[type]] = {}
@@ -41,7 +49,7 @@ class Hierarchy:
     @property
     def version(self) -> int:
         """Changes when `functions` may have."""
-        return len(self._surveyed) + len(self._classes)
+        return len(self._surveyed) + len(self._classes) + self.has_large_library
 
     def functions(self) -> list[FunctionType]:
         """All the user's functions that were found, with every method of the classes met."""
@@ -72,7 +80,8 @@ class Hierarchy:
             self._pending.add(root)
             for found in self._pending:
                 self._meet(found if is_class(found) else type(found))
-                for fn in user_functions_in(found):
+                self.has_large_library |= is_large_library(found)
+                for fn in user_functions_in(found, is_library if found is root else is_any_library):
                     self._survey(fn)
             self._announce(self._classes[known:])
 
@@ -81,12 +90,13 @@ class Hierarchy:
         if cls in self.met:
             return
         self.met.add(cls)
-        if is_library(cls) and cls is not defaultdict:  # which may call the user's factory
+        if is_any_library(cls) and cls is not defaultdict:  # which may call the user's factory
             return
         self._classes.append(cls)
         self._on_meeting(cls)
         self._pending.add(type(cls))
         for base in user_bases(cls):
+            self.has_large_library |= is_large_library(base)
             for name, member in list(vars(base).items()):
                 if name.startswith("__"):
                     self._pending.add(*user_functions_in(member))

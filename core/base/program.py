@@ -10,11 +10,12 @@ from collections.abc import Callable, Hashable, Mapping
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Protocol
 
+from recursive.core.analysis.footprints import is_numeric_helper
 from recursive.core.base.hierarchy import Hierarchy
 from recursive.core.base.tracebacks import EMISSION
 from recursive.core.base.trials import Meter
 from recursive.core.objects.directives import is_ignored, is_unused
-from recursive.core.objects.libraries import is_generated, is_library
+from recursive.core.objects.libraries import is_generated, is_large_library, is_library
 from recursive.core.objects.stored import Policy, stored_in
 from recursive.core.support.locking import COMPILER, on_demand
 from recursive.core.support.stack import deep_stack
@@ -113,9 +114,10 @@ class Program:
 
     def is_compiled(self, fn: object) -> bool:
         """Whether `fn` is a Python function that compiled code runs as a graph."""
-        return type(fn) is FunctionType and not (
-            is_library(fn) or is_generated(fn) or is_ignored(fn) or is_unused(fn)
-        )
+        if type(fn) is not FunctionType or is_library(fn) or is_generated(fn):
+            return False
+        is_too_costly = is_large_library(fn) and not is_numeric_helper(fn)
+        return not (is_too_costly or is_ignored(fn) or is_unused(fn))
 
     def may_run_original(self, code: CodeType) -> bool:
         """Whether Python, running this code itself, would do all that compiled code does."""
@@ -160,6 +162,8 @@ class Program:
         return next((it for it in origins if it[0].bindings is function.bindings), None)
 
     def _sandbox_for(self, fn: FunctionType) -> Policy | None:
+        if is_large_library(fn):  # compiling it must change nothing, and a call is not confined
+            return None
         stored = stored_in(fn.__globals__)  # loaded code takes its sandbox along
         sandbox = stored.sandbox if stored else self.sandbox
         return sandbox if sandbox and sandbox.confines(fn.__globals__) else None

@@ -19,7 +19,7 @@ from recursive.core.objects.introspection import (
     spelled_in,
     weakly_cached,
 )
-from recursive.core.objects.libraries import COMPILED_LIKE_USER_CODE, is_library
+from recursive.core.objects.libraries import COMPILED_LIKE_USER_CODE, is_large_library, is_library
 from recursive.core.objects.mro import ABSENT, all_members
 
 SCALARS: frozenset[type] = frozenset({NoneType, *np.ScalarType} - {memoryview, np.void})
@@ -39,6 +39,12 @@ class Addition:
 @weakly_cached
 def is_module_class(cls: type) -> bool:
     """Whether instances are submodules: objects of the user's, made only of their attributes."""
+    return has_only_attributes(cls) and not is_large_library(cls)
+
+
+@weakly_cached
+def has_only_attributes(cls: type) -> bool:
+    """As `is_module_class`, with the classes of large libraries."""
     if is_library(cls) or issubclass(cls, _NOT_MODULES):
         return False
     solid = next(base for base in cls.__mro__ if inspect.isbuiltin(vars(base).get("__new__")))
@@ -47,7 +53,7 @@ def is_module_class(cls: type) -> bool:
 
 def is_model_class(cls: type) -> bool:
     """Whether an instance can be scripted. Inside another, a subclass of `list` is a container."""
-    return is_module_class(cls) or (issubclass(cls, CONTAINERS) and not is_library(cls))
+    return has_only_attributes(cls) or (issubclass(cls, CONTAINERS) and not is_library(cls))
 
 
 def is_housekeeping(member: object) -> bool:

@@ -18,6 +18,7 @@ SubjectT = TypeVar("SubjectT")
 CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__setstate__")
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+_weak_caches: list[WeakKeyDictionary[Any, Any]] = []
 
 
 def is_dunder(name: str) -> bool:
@@ -92,6 +93,7 @@ def functions_in(member: object) -> list[Any]:
 def weakly_cached(compute: Callable[[SubjectT], T]) -> Callable[[SubjectT], T]:
     """Cache a fact about a class, a code object or the like, for as long as that lives."""
     cache: WeakKeyDictionary[SubjectT, T] = WeakKeyDictionary()
+    _weak_caches.append(cache)
 
     @functools.wraps(compute)
     def cached(subject: SubjectT) -> T:
@@ -106,3 +108,9 @@ def weakly_cached(compute: Callable[[SubjectT], T]) -> Callable[[SubjectT], T]:
         return cast(T, facts[compute, subject])
 
     return cached
+
+
+def clear_weak_caches() -> None:
+    """For when the line between library code and the user's has moved."""
+    for cache in _weak_caches:
+        cache.clear()

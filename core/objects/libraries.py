@@ -2,6 +2,9 @@
 
 Library code is NumPy, SciPy, the standard library, extension modules and our own internals. A name
 alone never decides: a user's `queue.py` is the user's, because of where its file lies.
+
+A **large library** is called too, and `packages.py` says which those are. But we know nothing of
+what its code does, so it is not `is_library`: its names are live, and it may write to anything.
 """
 
 from __future__ import annotations
@@ -12,6 +15,7 @@ import math
 import os
 import sys
 import sysconfig
+from collections.abc import Callable, Iterable
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -19,13 +23,17 @@ from typing import Any
 import numpy as np
 
 from recursive.core.objects.directives import is_ignored
-from recursive.core.objects.introspection import functions_in, is_python_class
+from recursive.core.objects.introspection import clear_weak_caches, functions_in, is_python_class
+from recursive.core.objects.packages import lies_in_large_library
+from recursive.core.objects.stored import ClassCache
 
 CACHE_WRAPPER = type(functools.cache(len))
 
-_HOLDERS = (property, functools.cached_property, staticmethod, classmethod, MethodType)
+HOLDERS = (property, functools.cached_property, staticmethod, classmethod, MethodType)
 _PACKAGES = frozenset({"numpy", "scipy", "typing_extensions", "recursive"})
 COMPILED_LIKE_USER_CODE = frozenset({"recursive.containers", "recursive.module"})
+_adopted: set[str] = set()
+"""The modules of large libraries that are compiled all the same."""
 
 
 def is_library(subject: object) -> bool:
@@ -38,6 +46,42 @@ def is_library(subject: object) -> bool:
     if issubclass(kind, ModuleType):
         return is_library_namespace(vars(subject))
     return _is_library_class(subject if issubclass(kind, type) else kind)  # type: ignore[arg-type]
+
+
+def is_large_library(subject: object) -> bool:
+    """Whether this is Python code of a large library's, or an instance of a class of one."""
+    module = module_in_large_library(subject)
+    return module is not None and module not in _adopted and not is_library(subject)
+
+
+def is_any_library(subject: object) -> bool:
+    """Whether it is called as it is, and saved by name."""
+    return is_library(subject) or is_large_library(subject)
+
+
+def module_in_large_library(subject: Any) -> str | None:
+    """The name of the module that defines it, also if that is an extension or has been adopted."""
+    kind = type(subject)
+    if kind is MethodType:
+        return module_in_large_library(subject.__func__)
+    if kind is FunctionType:
+        namespace = subject.__globals__
+    elif issubclass(kind, ModuleType):
+        namespace = vars(subject)
+    elif ClassCache.about(cls := subject if issubclass(kind, type) else kind) is not None:
+        return None  # a loaded class keeps the name of its module
+    else:
+        namespace = getattr(sys.modules.get(str(getattr(cls, "__module__", ""))), "__dict__", {})
+    name, file = namespace.get("__name__"), namespace.get("__file__")
+    is_known = type(name) is not str or type(file) is not str or name.partition(".")[0] in _PACKAGES
+    return name if not is_known and lies_in_large_library(name, file) else None
+
+
+def adopt(subjects: Iterable[object]) -> None:
+    """From now on, compile the modules of large libraries that define these."""
+    if modules := {module_in_large_library(it) or "" for it in subjects if is_large_library(it)}:
+        _adopted.update(modules)
+        clear_weak_caches()
 
 
 def is_foreign(subject: type | FunctionType) -> bool:
@@ -73,16 +117,18 @@ def is_generated(function: FunctionType) -> bool:
     )
 
 
-def user_functions_in(member: object) -> list[FunctionType]:
+def user_functions_in(
+    member: object, is_skipped: Callable[[object], bool] = is_any_library
+) -> list[FunctionType]:
     """The user's functions behind a descriptor or a library's decorator, less the ignored ones."""
     found: list[FunctionType] = []
     pending: list[Any] = [member]
     while pending:
         kind = type(item := pending.pop())
-        if issubclass(kind, _HOLDERS):
+        if issubclass(kind, HOLDERS):
             pending += functions_in(item)
         elif kind in (FunctionType, CACHE_WRAPPER) and not is_ignored(item):
-            if is_library(item):
+            if is_skipped(item):
                 pending.append(vars(item).get("__wrapped__"))
             elif not is_generated(item):
                 found.append(item)

@@ -18,8 +18,8 @@ import numpy as np
 
 from recursive.core.base.unsaved import Unsaved, refuse
 from recursive.core.datamodel.hooks import with_methods
-from recursive.core.objects.introspection import is_class, is_module
-from recursive.core.objects.libraries import is_generated
+from recursive.core.objects.introspection import functions_in, is_class, is_module
+from recursive.core.objects.libraries import is_generated, is_large_library
 from recursive.core.objects.mro import ABSENT, class_member, definers
 from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import classes, guards, members
@@ -208,7 +208,8 @@ class AttributePolicy:
         return self._guarded[definer, name]
 
     def _unlisted(self, owner: object, definer: type, name: str) -> Any:
-        is_internal = is_own(definer) or (is_special(name) and not name.startswith("__array"))
+        is_reserved = is_special(name) and not name.startswith("__array")
+        is_internal = is_own(definer) or (is_reserved and not _is_large_librarys(definer, name))
         subject = definer if type(owner) is super else owner
         self._require("builtins" if is_internal else home_of(definer), "read", subject, name)
         return self._sandbox.admit(getattr(unguarded(owner), name))
@@ -280,6 +281,12 @@ class AttributePolicy:
 def _library_definer(cls: type, name: str) -> type | None:
     """The first library class with this member, even one that an override now hides."""
     return next((base for base in definers(cls, name) if not is_own(base)), None)
+
+
+def _is_large_librarys(definer: type, name: str) -> bool:
+    """Whether the member is a method that a large library wrote, as its `__init__` is."""
+    fn, *_ = functions_in(vars(definer).get(name)) or [None]
+    return type(fn) is types.FunctionType and is_large_library(fn)
 
 
 def _is_programs(definer: type, name: str) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from recursive.core.base.tracebacks import EMISSION
 from recursive.core.library.facts import Fact
 from recursive.core.objects.introspection import is_class, is_module
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.libraries import is_any_library
 from recursive.core.objects.stored import STORED, unguarded
 from recursive.core.sandbox.proxies import Inert
 
@@ -51,8 +51,8 @@ def is_own(value: Any) -> bool:
     if is_loaded(value):
         return True
     if is_module(value):  # the loader's modules are not imported, and the host's are not its to use
-        return sys.modules.get(value.__name__) is not value and not is_library(value)
-    return not is_library(value) and not is_within(str(value.__module__), "recursive")
+        return sys.modules.get(value.__name__) is not value and not is_any_library(value)
+    return not is_any_library(value) and not is_within(str(value.__module__), "recursive")
 
 
 def public_face(module: str) -> str:

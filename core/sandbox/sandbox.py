@@ -16,7 +16,7 @@ import numpy as np
 
 from recursive.core.base.function import Emission
 from recursive.core.ir import Graph, Node
-from recursive.core.objects.introspection import is_class, is_dunder, is_module
+from recursive.core.objects.introspection import is_class, is_dunder, is_module, is_python_class
 from recursive.core.objects.mro import ABSENT
 from recursive.core.ops import python
 from recursive.core.sandbox import classes, guards, members, names
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from recursive.core.sandbox.native import NativeRules
 
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, type(np.sum), type(np.random.default_rng))
+_CYTHON_FUNCTIONS = ("cython_function_or_method", "fused_cython_function")
 _SAFE_PACKAGES = {module.partition(".")[0] for module in SAFE} - {"io", "threading"}
 """The packages whose instances may all be held. The two left out have files and threads."""
 _HARMLESS_GLOBALS = ("__debug__", "__doc__", "__file__", "__name__")
@@ -150,7 +151,7 @@ class Sandbox:
         self.masking.note_class(kind)
         if kind is MethodType or issubclass(kind, (Proxy, *_DATA)):
             return value
-        is_named = kind in _FUNCTIONS or is_class(value) or is_module(value)
+        is_named = kind in _FUNCTIONS or _is_of_cython(kind) or is_class(value) or is_module(value)
         if is_own(value if is_named else kind) or _is_product(value):
             return value
         held = self._of_library(value) if is_named else self._of_instance(value)
@@ -241,6 +242,11 @@ class Sandbox:
         """Whether this is a permitted module, or a package on the way to one."""
         wanted = (*SAFE, *self.allow)
         return self.allows(module) or any(is_within(inner, module) for inner in wanted)
+
+
+def _is_of_cython(cls: type) -> bool:
+    """Each release of Cython has its own class of functions, in a module that no one can allow."""
+    return not is_python_class(cls) and cls.__name__ in _CYTHON_FUNCTIONS
 
 
 def _is_product(value: Any) -> bool:

@@ -18,7 +18,7 @@ from recursive.core.ir import Value
 from recursive.core.objects.directives import Scripted, ScriptedObject, is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.instances import PLAIN
-from recursive.core.objects.libraries import is_generated
+from recursive.core.objects.libraries import is_generated, is_large_library
 from recursive.core.objects.mro import class_member
 from recursive.core.objects.stored import ClassCache, marshaller_of
 from recursive.core.specialise import attributes, dicts, sequences, subroutines, symbols
@@ -160,7 +160,8 @@ def _call_function(
         cx.ir.exit()
     if is_ignored(fn):
         raise Unsupported(f"`{fn.__qualname__}` is marked `@ignore`", Remedy.UNIGNORE)
-    if not (cx.program.is_compiled(fn) or cx.rules.is_inlined(fn)):
+    is_needed = is_large_library(fn) and not cx.target.keeps_objects  # there is no other way
+    if not (cx.program.is_compiled(fn) or cx.rules.is_inlined(fn) or is_needed):
         raise symbols.no_rule_for(fn)
     if overloads := overloads_of(fn):
         _select(cx, overloads, args, kwargs)

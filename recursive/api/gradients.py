@@ -25,6 +25,7 @@ from recursive.binding.methods import is_scriptable_function
 from recursive.binding.script_module import main_entry
 from recursive.binding.session import Options, Session, entries_of, exported_names
 from recursive.binding.source_text import Text
+from recursive.core.analysis.footprints import adopt_root
 from recursive.core.declarations import signature_for_callers
 from recursive.core.frontend.source import place_of
 from recursive.core.ir import Span
@@ -100,6 +101,7 @@ def _in_place(target: Any) -> ScriptCallable | None:
         model = model.__prepare_scriptable__()
     if not _is_plain_model(model):
         return None
+    adopt_root(model)
     session = Session(Options(optimize=not is_disabled()))
     for module in modules(model):
         session.meet(module)

@@ -14,6 +14,7 @@ from recursive.binding.disabling import is_disabled, left_callable
 from recursive.binding.methods import is_scriptable_function
 from recursive.binding.script_module import ScriptModule, main_entry
 from recursive.binding.session import Options, Session, entries_of
+from recursive.core.analysis.footprints import adopt_root
 from recursive.core.declarations import declared_overloads
 from recursive.core.objects.directives import unscripted
 from recursive.core.objects.instances import instance_dict, is_housekeeping, is_model_class
@@ -81,9 +82,10 @@ def script_with(
     if _is_scripted(target):
         return target
     target = unscripted(target)  # by `compile`
+    names = [] if methods is None else checked_names(methods, "methods", "names")
+    adopt_root(target, names)
     is_method = isinstance(target, MethodType) and is_model_class(type(target.__self__))
     if not (is_method or is_scriptable_function(target)):
-        names = [] if methods is None else checked_names(methods, "methods", "names")
         return _script_object(target, options, names, example_inputs)
     if methods is not None:
         found = "one method" if is_method else "a function"

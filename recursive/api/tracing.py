@@ -16,6 +16,7 @@ from recursive.binding.disabling import is_disabled, left_callable
 from recursive.binding.extending import add_methods
 from recursive.binding.handles import main_name
 from recursive.binding.session import Options, Session
+from recursive.core.analysis.footprints import adopt_root
 from recursive.core.objects.directives import Scripted, unscripted
 from recursive.core.objects.instances import instance_dict, is_model_class
 from recursive.core.objects.mro import ABSENT, class_member
@@ -68,6 +69,7 @@ def _trace(target: Any, examples: tuple[Any, ...], optimize: bool) -> Any:
         return left_callable(target, type(target))
     if isinstance(target, type) or not _is_target(target):
         raise ArgumentError(f"trace: expected a function or an instance, found {describe(target)}")
+    adopt_root(target)
     session = Session(Options(optimize, check_types=False))
     if isinstance(target, MethodType) and is_model_class(type(target.__self__)):
         name, model = target.__name__, target.__self__

@@ -18,8 +18,10 @@ from recursive.archive.table import Fields, Table
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.handles import has_member
 from recursive.binding.session import Options, Session
+from recursive.core.base.unsaved import Unsaved, complaint
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.instances import is_model_class
+from recursive.core.objects.libraries import module_in_large_library
 from recursive.core.objects.stored import stored_in
 from recursive.core.sandbox import Forbidden, Sandbox
 from recursive.core.sandbox.proxies import Inert
@@ -92,6 +94,8 @@ def _remake(manifest: Fields) -> Any:
     root = manifest.value("root")
     if type(root) is Inert:
         raise root.refusal()
+    if type(root) is Unsaved:
+        raise ArchiveError(complaint(root))
     records = [_record(fields, session) for fields in manifest.groups("converted")]
     session.expect_replacements()
     arrays = [made for made in table.objects if issubclass(type(made), np.ndarray)]
@@ -112,7 +116,9 @@ def _record(fields: Fields, session: Session) -> ModuleRecord[Session] | None:
 def _scripted(session: Session, root: Any, entries: list[str]) -> Any:
     if type(root) in (FunctionType, MethodType):
         fn = getattr(root, "__func__", root)
-        if type(fn) is not FunctionType or not stored_in(fn.__globals__):
+        if type(fn) is not FunctionType or not (
+            stored_in(fn.__globals__) or module_in_large_library(fn)
+        ):
             raise ValueError("its root is not a stored function")
         methods = session.methods
         scripted = methods.function(fn) if fn is root else methods.bind(root, root.__self__)

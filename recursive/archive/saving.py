@@ -14,7 +14,7 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive import container, kinds
 from recursive.archive.class_map import full_name
 from recursive.archive.container import Permissions
-from recursive.archive.kinds.modules import Packages, package_of
+from recursive.archive.kinds.modules import Packages
 from recursive.archive.loading import try_loading
 from recursive.archive.needs import check_needs, unused_constructors
 from recursive.archive.stubs import MAX_CODE_BYTES
@@ -106,7 +106,7 @@ def _loadable_draft(session: Session, target: Any, label: str, entries: list[str
 
 def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> Draft:
     session = survey.session
-    survey.helper(Packages).home.add(package_of(type(target)))
+    survey.helper(Packages).add_home(target)
     root = survey.item(target, label)
     survey.finish()
     _make_callable(survey, root)
@@ -123,7 +123,7 @@ def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> Draft
         "entries": entries,
         "converted": converted,
     }
-    if any(item.record["kind"] == "recipe" for item in items):
+    if any(item.record["kind"] in ("recipe", "reduced") for item in items):
         manifest["order"] = _order_of_restoring(root, items)
     members = {container.MANIFEST: _spell(manifest, items)}
     for item in items:
@@ -151,7 +151,7 @@ def _check_enums(items: list[Saved]) -> None:
 def _order_of_restoring(root: Saved, items: list[Saved]) -> list[int]:
     """As in `pickle`, an object is restored, or a key hashed, after all that it holds."""
     indices = {item: index for index, item in enumerate(items)}
-    late = ("dict", "recipe", "set", "wrapper")
+    late = ("dict", "recipe", "reduced", "set", "wrapper")
     return [indices[item] for item in parts_first(root) if item.record["kind"] in late]
 
 

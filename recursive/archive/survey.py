@@ -66,6 +66,11 @@ class Saved:
     is_held: bool = False
     """Whether it is a value somewhere, and not only the globals of a function."""
 
+    def fail(self, problem: Unsavable) -> None:
+        """Make it a placeholder."""
+        self.problem, self.links = problem, []
+        self.record = {"kind": "missing", "path": self.path, "reason": problem.reason}
+
     def __repr__(self) -> str:
         """Short, since one that showed the links would take exponential time."""
         return f"<Saved {self.path}>"
@@ -221,8 +226,7 @@ class Survey:
             with self.within(item):
                 item.record = self._describe(self, item.original)
         except Unsavable as problem:
-            item.problem, item.links = problem, []
-            item.record = {"kind": "missing", "path": item.path, "reason": problem.reason}
+            item.fail(problem)
 
 
 def reached_from(root: Saved) -> list[Saved]:

@@ -37,6 +37,11 @@ MAX_WEIGHT = 10_000
 MAX_COLLISIONS = 256
 """How many keys of one set or dict may have the same hash."""
 
+DATA_KINDS = frozenset(
+    """array cells deque dict frozenset instance list partial reduced set tuple value""".split()  # noqa: SIM905
+)
+"""The kinds that may hold others, and can be completed before any stored code exists."""
+
 
 class Stage(enum.IntEnum):
     ATTRIBUTES = 0
@@ -89,30 +94,45 @@ class Table:
         self._weights: dict[int, int] = {}
         self._depths: list[int] = []
         self._parts: list[int] = []
+        self._waiting: dict[Stage, dict[int, Making]] = {stage: {} for stage in Stage}
 
     def remake(self, records: list[Json], order: list[int]) -> None:
         self._records, self.order = records, {index: turn for turn, index in enumerate(order)}
-        waiting: dict[Stage, list[tuple[int, Making]]] = {stage: [] for stage in Stage}
         for index, record in enumerate(records):
             name = record.get("kind")
             if type(name) is not str or name not in MAKERS:
                 raise ArchiveError(f"object {index} is of the unknown kind {reprlib.repr(name)}")
+            if "needs" in record:
+                with self._working_on(index):
+                    self._complete(Fields(record, self).plains("needs", list))
             with self._working_on(index):
                 if rest := self._make(name, record):
-                    waiting[Stage.ATTRIBUTES].append((index, rest))
+                    self._waiting[Stage.ATTRIBUTES][index] = rest
         for stage in Stage:
-            for index, rest in self._in_turn(stage, waiting[stage]):
-                with self._working_on(index):
-                    if (later := next(rest, None)) is not None:
-                        waiting[later].append((index, rest))
+            self._resume(stage, self._in_turn(stage, list(self._waiting[stage])))
         self.current = None
 
-    def _in_turn(self, stage: Stage, waiting: list[tuple[int, Making]]) -> list[tuple[int, Making]]:
+    def _in_turn(self, stage: Stage, waiting: list[int]) -> list[int]:
         if stage is Stage.RESTORING:
-            in_order = sorted(waiting, key=lambda it: self.order.get(it[0], -1))
-            return [] if self.is_trial else in_order
+            return [] if self.is_trial else sorted(waiting, key=lambda it: self.order.get(it, -1))
         # A hash may read what its key holds, and that comes later in the table.
         return waiting[::-1] if stage is Stage.HASHING else waiting
+
+    def _resume(self, stage: Stage, indices: list[int]) -> None:
+        for index in indices:
+            if rest := self._waiting[stage].pop(index, None):
+                with self._working_on(index):
+                    if (later := next(rest, None)) is not None:
+                        self._waiting[later][index] = rest
+
+    def _complete(self, references: list[list[Any]]) -> None:
+        """Take earlier objects through all their stages now, in this order."""
+        for reference in references:
+            self.decode(reference)
+            if self.kind_of(reference) not in DATA_KINDS:
+                raise ValueError(f"object {reference[0]} cannot be completed early")
+        for stage in Stage if references else ():
+            self._resume(stage, [index for (index,) in references])
 
     def _working_on(self, index: int) -> AbstractContextManager[None]:
         self.current = index

@@ -23,6 +23,7 @@ from recursive.core.declarations import Overloads, signature_for_callers
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.instances import PLAIN
+from recursive.core.objects.libraries import is_large_library
 from recursive.core.objects.mro import ABSENT
 from recursive.core.objects.stored import marshaller_of
 from recursive.core.support.errors import ArgumentError, CompileError
@@ -110,6 +111,8 @@ class Dispatcher:
     def why_uncompiled(self) -> str:
         if is_ignored(self.fn) or is_unused(self.fn):
             return f"is marked `@{'ignore' if is_ignored(self.fn) else 'unused'}`"
+        if is_large_library(self.fn):
+            return "is part of a large library, which is called as it is"
         return "is entered through a library's code, which runs as Python"
 
     def compile(self, receiver: Any) -> Entry:

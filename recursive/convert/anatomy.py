@@ -100,15 +100,19 @@ def anatomy_of(cls: type) -> Anatomy | None:
     return _ANATOMIES[base] if (base := nearest_base(cls, _ANATOMIES)) else OPAQUE
 
 
+def is_dead_end(cls: type) -> bool:
+    """Whether what its instances hold is no part of any model."""
+    is_ours = str(cls.__module__).startswith("recursive.")
+    return is_ours or issubclass(cls, _DEAD_ENDS) or derives_from(cls, "logging.Filterer")
+
+
 def referents(value: Any) -> list[Any]:
     """What a library's object holds.
 
     A logger leads to every other, and the standard streams to all of a notebook's variables.
     """
     cls = type(value)
-    is_ours = str(cls.__module__).startswith("recursive.")
-    is_dead_end = issubclass(cls, _DEAD_ENDS) or derives_from(cls, "logging.Filterer")
-    if is_ours or is_dead_end or value is sys.stdout or value is sys.stderr:
+    if is_dead_end(cls) or value is sys.stdout or value is sys.stderr:
         return []
     if cls is np.flatiter:  # NumPy's objects tell the garbage collector nothing
         return [value.base]

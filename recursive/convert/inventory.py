@@ -25,7 +25,13 @@ from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.directives import is_unused
 from recursive.core.objects.instances import CONTAINERS, is_housekeeping, with_nested
 from recursive.core.objects.introspection import CONSTRUCTORS, captured_by, functions_in
-from recursive.core.objects.libraries import is_generated, is_library, user_bases
+from recursive.core.objects.libraries import (
+    is_any_library,
+    is_generated,
+    is_large_library,
+    is_library,
+    user_bases,
+)
 from recursive.core.objects.mro import ABSENT
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
@@ -59,6 +65,9 @@ class Inventory:
         self.shared: list[Hashable] = []
         """The values, cells and attributes that may be data from the surroundings."""
         self.captured: set[str] = set()
+        bases = (base for cls in {*map(type, self.modules)} for base in cls.__mro__)
+        self.has_large_base = any(map(is_large_library, bases))
+        """Whether a module has methods of a large library's, which are not read."""
         self._in_cells: set[int] = set()
         self._surroundings: dict[int, object] = {}
         self._classes: set[type] = set()
@@ -84,7 +93,7 @@ class Inventory:
             self._define(value, value, bound=0)
             self.passed_around.add(value)
         for cls in user_bases(value if isinstance(value, type) else type(value)):
-            if cls not in self._classes:
+            if cls not in self._classes and not is_large_library(cls):
                 self._classes.add(cls)
                 for name, member in vars(cls).items():
                     if not hasattr(type(member), "__get__"):
@@ -94,8 +103,9 @@ class Inventory:
 
     def _define(self, key: Hashable, member: object, bound: int) -> None:
         for fn in functions_in(member):
-            fn = inspect.unwrap(fn) if callable(fn) and is_library(fn) else fn
-            if type(fn) is not FunctionType or is_library(fn) or is_generated(fn) or is_unused(fn):
+            fn = inspect.unwrap(fn) if callable(fn) and is_any_library(fn) else fn
+            is_users = type(fn) is FunctionType and not is_any_library(fn)
+            if not is_users or is_generated(fn) or is_unused(fn):
                 continue
             if fn not in self.graphs:
                 self._parse(fn)
@@ -141,7 +151,7 @@ class Inventory:
             self.known[node.result] = found
         if type(found) is FunctionType and is_called:
             self._define(found, found, bound=0)
-        elif found is not ABSENT and (owner is None or not is_library(owner)):
+        elif found is not ABSENT and (owner is None or not is_any_library(owner)):
             self._refer(node.result, found)
 
     def _refer(self, holder: Hashable, value: object) -> None:

@@ -29,6 +29,7 @@ from recursive.core.objects.instances import (
     SCALARS,
     attributes,
     code_in,
+    has_only_attributes,
     instance_dict,
     is_module_class,
 )
@@ -201,6 +202,8 @@ class ObjectGraph:
                 self._outside.append(value)
                 return value
             anatomy = anatomy_of(type(value))
+            if anatomy is OPAQUE and not holder and has_only_attributes(type(value)):
+                anatomy = INSTANCE  # a large library's object is scripted as any other
             if anatomy is None or id(value) in self.left_out or self._keep(value):
                 return value
             if holder and anatomy is INSTANCE and self._is_sentinel(value):

@@ -7,6 +7,7 @@
 The search starts from every method of the model's classes but the constructors, and follows
 globals, imports, defaults and captured variables. A member of a module, class or instance is
 followed once some function that was reached spells its name. It runs none of the user's code.
+A large library's code is not followed. All its data is taken to be reached instead.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from recursive.convert.anatomy import OPAQUE, anatomy_of, referents
+from recursive.convert.library_state import held_by_library
 from recursive.core.analysis.mentions import Mentions, imported_by, mentions_of
 from recursive.core.objects.instances import SCALARS, attributes, derives_from, instance_dict
 from recursive.core.objects.introspection import (
@@ -30,7 +32,15 @@ from recursive.core.objects.introspection import (
     is_dunder,
     weakly_cached,
 )
-from recursive.core.objects.libraries import CACHE_WRAPPER, is_foreign, is_generated, is_library
+from recursive.core.objects.libraries import (
+    CACHE_WRAPPER,
+    is_any_library,
+    is_foreign,
+    is_generated,
+    is_large_library,
+    is_library,
+    module_in_large_library,
+)
 from recursive.core.objects.mro import definers
 from recursive.core.support.reachable import Worklist
 from recursive.slots import SLOTS_ATTRIBUTE, Handle
@@ -39,7 +49,6 @@ from recursive.state.views import ContainerView, behind
 _BEFORE_SCRIPTING = (*CONSTRUCTORS, "__init_subclass__", "__prepare_scriptable__", "__set_name__")
 _ANY_NAME = "<any>"
 """What code mentions if, by `vars` or `getattr`, it may find data that it does not name."""
-_is_foreign = weakly_cached(is_foreign)
 
 
 class Surroundings:
@@ -61,6 +70,8 @@ class Surroundings:
         """The names in all the functions that were reached."""
         self._functions: set[FunctionType] = set()
         self._classes: set[type] = set()
+        self._libraries: set[str] = set()
+        self._boundary = boundary
         for cls in filter(is_class, code):
             self._open_class(cls, is_models=True)
         for fn in filter(inspect.isfunction, code):
@@ -94,7 +105,7 @@ class Surroundings:
             self._open_class(value)
             self._pending.add(*_members(value, CONSTRUCTORS))
         elif issubclass(cls, ModuleType):
-            if not is_library(value):
+            if not (is_library(value) or self._opens_library(value)):
                 self._await_names(vars(value))
         elif cls is ContextVar:  # its context holds the value
             self._pending.add(value.get(None), *gc.get_referents(value))
@@ -130,6 +141,8 @@ class Surroundings:
         if cls in self._classes:
             return
         self._classes.add(cls)
+        for base in cls.__mro__:
+            is_models |= self._opens_library(base)  # whose code may call any method too
         for base in (base for base in cls.__mro__ if not _is_foreign(base)):
             members = {name: it for name, it in vars(base).items() if name not in _BEFORE_SCRIPTING}
             self._await_names(members)
@@ -149,8 +162,20 @@ class Surroundings:
         if not _is_foreign(type(cls)):
             self._open_class(type(cls))
 
+    def _opens_library(self, subject: object) -> bool:
+        """Whether this is a large library's. If so, reach what that library holds."""
+        if not is_large_library(subject):
+            return False
+        package = str(module_in_large_library(subject)).partition(".")[0]
+        if package not in self._libraries:
+            self._libraries.add(package)
+            data, users = held_by_library(package)
+            self.objects.update((id(it), it) for it in data if it is not self._boundary)
+            self._pending.add(*users)
+        return True
+
     def _read(self, fn: FunctionType) -> None:
-        if fn in self._functions or is_library(fn):
+        if fn in self._functions or is_library(fn) or self._opens_library(fn):
             return
         self._functions.add(fn)
         found, namespace = mentions_of(fn.__code__), fn.__globals__
@@ -172,7 +197,7 @@ class Surroundings:
             self._pending.add(value)
         if type(value) is not ModuleType:
             return
-        if is_library(value):  # `os.environ` is one object too, but leads to nothing of the user's
+        if is_any_library(value):  # `os.environ` is one object too, but holds none of the user's
             members = (vars(value)[key] for key in user.names & vars(value).keys())
             self.objects.update((id(it), it) for it in members if not callable(it))
         elif user.is_reflective:
@@ -191,6 +216,11 @@ class Surroundings:
         for name, member in list(members.items()):
             if type(member) is int or type(member) not in SCALARS:
                 self._pending.add_when_named(name, member)
+
+
+@weakly_cached
+def _is_foreign(cls: type) -> bool:
+    return is_foreign(cls) or is_large_library(cls)
 
 
 def _members(cls: type, names: Iterable[str]) -> list[Any]:

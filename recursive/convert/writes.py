@@ -22,7 +22,7 @@ from recursive.core.analysis import mutators
 from recursive.core.analysis.reachability import all_nodes, arguments_of
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.introspection import CONSTRUCTORS
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.libraries import is_large_library, is_library
 from recursive.core.ops import control, python
 from recursive.core.support.reachable import reachable
 
@@ -72,6 +72,7 @@ class Writes:
             else:  # it may write anything that it names
                 self._give_away([*fn.__code__.co_names, _SURROUNDINGS])
                 self._rebound.update(fn.__code__.co_names)
+        self._give_away([ANY_NAME] if inventory.has_large_base else [])
         self._link_calls()
         self._changed = reachable(self._written, self._changed_with)
 
@@ -205,6 +206,11 @@ class Writes:
         name = source.attrs["name"] if source and source.op is python.GETATTR else ANY_NAME
         if known in (getattr, setattr, delattr, vars) or name == "__setattr__":
             self._reflect(node, known)
+        elif is_large_library(known):  # its code is not read
+            is_given_self = any(argument.variable == "self" for argument in arguments)
+            self._give_away([*arguments, *[ANY_NAME] * is_given_self])
+            self._derive(node.result, MADE_FROM, *arguments)
+            self._calls.append((ANY_NAME, node, arguments))
         elif known is None or not (is_library(known) or isinstance(known, type)):
             key = known if type(known) is FunctionType else name
             self._calls.append((key, node, arguments))

@@ -16,7 +16,7 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Singleton
 from recursive.binding.callables import ScriptFunction
 from recursive.binding.session import Options, Session
-from recursive.core.objects.instances import CONTAINERS, entries, is_module_class
+from recursive.core.objects.instances import CONTAINERS, entries, has_only_attributes
 from recursive.core.support.errors import GradientError, ScriptError, TraceMismatch, TracerWarning
 from recursive.tracing.calls import TRACING, EffectError, TracedCall, is_tracing
 
@@ -192,7 +192,7 @@ def _signature(value: Any, seen: dict[int, int]) -> object:
         return cls, number, _setting(value), *items
     if issubclass(cls, (np.number, np.random.Generator, np.random.RandomState)):
         return cls
-    if is_module_class(cls):  # its attributes are read and guarded, as a model's are
+    if has_only_attributes(cls):  # its attributes are read and guarded, as a model's are
         return cls, seen.setdefault(id(value), len(seen))
     return _constant(value)
 

@@ -27,7 +27,7 @@ import numpy as np
 
 from recursive.core.base.preconditions import are_alike
 from recursive.core.ir import Span
-from recursive.core.objects.instances import SCALARS, is_module_class
+from recursive.core.objects.instances import SCALARS, has_only_attributes
 from recursive.core.objects.introspection import cells_of, is_dunder
 from recursive.core.objects.libraries import (
     CACHE_WRAPPER,
@@ -332,7 +332,7 @@ class Interceptor:
         if issubclass(cls, np.ndarray) or is_holder(cls) or is_driven(value):
             recording.snapshot.add(value, name)
             node = recording.speller.named(unmark(value), name)
-            if is_module_class(cls):
+            if has_only_attributes(cls):
                 self.preconditions.fix_class(value, name)
             if is_holder(cls):
                 return self._state.open_outside(value, node, name)

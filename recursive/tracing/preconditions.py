@@ -135,9 +135,11 @@ class TracePreconditions:
 
 
 def functions_behind(member: Any) -> list[FunctionType]:
-    """The user's functions behind a member, which tracing follows into."""
+    """The functions behind a member that tracing follows into, as it does a large library's."""
     is_wrapped = issubclass(type(member), Scripted)
-    return user_functions_in(getattr(member, "original", None) if is_wrapped else member)
+    return user_functions_in(
+        getattr(member, "original", None) if is_wrapped else member, is_library
+    )
 
 
 def _own_names(names: Iterable[str]) -> frozenset[str]:

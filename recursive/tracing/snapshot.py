@@ -13,7 +13,7 @@ import numpy as np
 
 from recursive.core.base.preconditions import Slot
 from recursive.core.objects.arrays import is_same_array, owner_of
-from recursive.core.objects.instances import CONTAINERS, SCALARS, attributes, is_module_class
+from recursive.core.objects.instances import CONTAINERS, SCALARS, attributes, has_only_attributes
 from recursive.core.objects.introspection import cells_of, mentioned_names
 from recursive.core.objects.libraries import is_library, user_functions_in
 from recursive.core.objects.mro import ABSENT, class_members
@@ -117,8 +117,10 @@ class Snapshot:
         return contents.of(value) if is_holder(cls) else ABSENT
 
     def _named_by(self, value: object) -> Iterator[NamedSlot]:
-        members = class_members(type(value)).values() if is_module_class(type(value)) else [value]
-        for fn in (fn for member in members for fn in user_functions_in(member)):
+        members = (
+            class_members(type(value)).values() if has_only_attributes(type(value)) else [value]
+        )
+        for fn in (fn for member in members for fn in user_functions_in(member, is_library)):
             names = mentioned_names(fn)
             yield from (self.variable(fn.__globals__, it) for it in names & fn.__globals__.keys())
             yield from (self.variable(cell, name) for name, cell in cells_of(fn).items())
@@ -126,7 +128,7 @@ class Snapshot:
 
 def is_holder(cls: type) -> bool:
     return (issubclass(cls, CONTAINERS) and not issubclass(cls, (tuple, ContainerView))) or (
-        is_module_class(cls) or cls is argparse.Namespace
+        has_only_attributes(cls) or cls is argparse.Namespace
     )
 
 

@@ -19,7 +19,7 @@ from recursive.convert.anatomy import anatomy_of
 from recursive.core.frontend.scopes import NameSupply
 from recursive.core.ir import Node, Value
 from recursive.core.objects.arrays import is_same_array
-from recursive.core.objects.instances import CONTAINERS, SCALARS, attributes, is_module_class
+from recursive.core.objects.instances import CONTAINERS, SCALARS, attributes, has_only_attributes
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT
 from recursive.core.ops import python
@@ -58,7 +58,7 @@ class Speller:
             return tape.call(self.named(id), self.ids[value])
         if cls in _LITERALS or (cls in (float, complex) and cmath.isfinite(value)):
             return tape.constant(value)
-        if id(value) in self.known and (built is not None or is_module_class(cls)):
+        if id(value) in self.known and (built is not None or has_only_attributes(cls)):
             return self.known[id(value)]
         if cls is slice:
             return tape.floating(
@@ -66,7 +66,7 @@ class Speller:
             )
         if issubclass(cls, np.ndarray):
             return self._plain_array(value, built)
-        if issubclass(cls, CONTAINERS) or is_module_class(cls):
+        if issubclass(cls, CONTAINERS) or has_only_attributes(cls):
             return self._once(value, built)
         if cls is set:
             return tape.fixed(python.SET, map(self.spell, value)).add_result()
@@ -85,7 +85,7 @@ class Speller:
             return [value]
         if cls is tuple or cls is set or (issubclass(cls, tuple) and hasattr(cls, "_make")):
             parts = list(value)
-        elif cls in (list, dict, OrderedDict, deque, SimpleNamespace) or is_module_class(cls):
+        elif cls in (list, dict, OrderedDict, deque, SimpleNamespace) or has_only_attributes(cls):
             parts = list(contents.of(value).values())
         elif issubclass(cls, CONTAINERS) or _is_closure(value) or _is_bound(value):
             return None
@@ -158,7 +158,7 @@ class Speller:
         if cls is SimpleNamespace:
             inputs = [self.named(cls), *parts(vars(value).values())]
             return tape.floating(python.CALL, inputs, keywords=tuple(vars(value)))
-        if not is_module_class(cls):
+        if not has_only_attributes(cls):
             self._refuse(f"{describe(value)} cannot be a value in a trace")
         held = attributes(value)
         made = self.call_method(self.named(object), "__new__", self.named(cls)).result

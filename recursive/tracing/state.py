@@ -20,8 +20,8 @@ import numpy as np
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.convert.anatomy import anatomy_of
 from recursive.core.ir import Node, Value
-from recursive.core.objects.instances import SCALARS, is_module_class
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.instances import SCALARS, has_only_attributes
+from recursive.core.objects.libraries import is_large_library, is_library
 from recursive.core.ops import python
 from recursive.markers import MarkedArray
 from recursive.state import tree
@@ -104,7 +104,7 @@ class TracedState:
             for leaf in tree.leaves(owner):
                 if type(leaf.keys[0]) is str and leaf.value is not model:
                     self._homes.setdefault(id(leaf.value), (owner, leaf.keys[0]))
-                if is_module_class(type(leaf.value)) and id(leaf.value) not in self.paths:
+                if has_only_attributes(type(leaf.value)) and id(leaf.value) not in self.paths:
                     steps = "".join(map(contents.step, leaf.keys[1:]))
                     named = f".{leaf.keys[0]}" * (leaf.name != ".".join(map(str, leaf.keys[1:])))
                     self.paths[id(leaf.value)] = f"{self.paths[id(owner)]}{named}{steps}"
@@ -113,7 +113,7 @@ class TracedState:
 
     def open_outside(self, holder: Any, node: Value, name: str) -> Any:
         """Track a container or an object that a global or a closure holds."""
-        is_object = is_module_class(type(holder))
+        is_object = has_only_attributes(type(holder))
         self._track(holder, node, Origin(outside=None if is_object else name))
         return holder
 
@@ -241,7 +241,7 @@ class TracedState:
             return
         if cls in SCALARS or issubclass(cls, (np.dtype, range, slice, frozenset, set)):
             self._guards.equal(node, frozenset(value) if cls is set else value)
-        elif origin.is_copied and origin.slot and not _is_shared_by_copies(value):
+        elif origin.is_copied and origin.slot and _can_be_pinned(origin.slot[0], value):
             self.pinned.append(origin.slot)
         else:
             self._guards.identical(node, self._recording.speller.named(value))
@@ -389,6 +389,11 @@ def _is_changed(holder: Holder, held: Contents, key: Any) -> bool:
     if key not in held or key not in holder.placed or held[key] is not holder.placed[key]:
         return True
     return key in holder.assigned and key not in holder.seen  # it may hold another value next time
+
+
+def _can_be_pinned(owner: object, value: object) -> bool:
+    """Nothing could stop an assignment to a large library's object, which has no handle."""
+    return not (is_large_library(owner) or _is_shared_by_copies(value))
 
 
 def _is_shared_by_copies(value: object) -> bool:

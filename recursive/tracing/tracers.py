@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recursive.core.ir import Op, Value
-from recursive.core.objects.instances import CONTAINERS, SCALARS, is_module_class
+from recursive.core.objects.instances import CONTAINERS, SCALARS, has_only_attributes
 from recursive.core.objects.introspection import weakly_cached
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member
@@ -174,7 +174,7 @@ class Operands:
             self.plain_arrays.append(value)
         elif issubclass(cls, tuple):
             return contents.with_items(value, list(map(self.unwrap, value)))
-        elif issubclass(cls, CONTAINERS) or is_module_class(cls):
+        elif issubclass(cls, CONTAINERS) or has_only_attributes(cls):
             if id(value) not in self._seen:
                 self._seen[id(value)] = value
                 if id(value) not in self._lasting:

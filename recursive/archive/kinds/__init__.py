@@ -23,6 +23,7 @@ from recursive.archive.kinds import (
     modules,
     ndarrays,
     recipes,
+    reduced,
     values,
 )
 from recursive.archive.survey import Json, Survey, Unsavable
@@ -35,6 +36,7 @@ from recursive.slots import Slots
 Describers = dict[type, Callable[[Survey, Any], Json]]
 
 _NAMELESS: Describers = {
+    modules.Unimported: library.describe_unimported,
     modules.Fork: modules.describe,
     code.SavedCode: code.describe,
     ndarrays.ArrayMemory: ndarrays.describe_memory,
@@ -74,6 +76,6 @@ def describe(survey: Survey, value: Any) -> Json:
         return describer(survey, value)
     if base := nearest_base(cls, _BY_BASE):
         return _BY_BASE[base](survey, value)
-    if record := data.describe(survey, value):
+    if record := reduced.describe(survey, value) or data.describe(survey, value):
         return record
     raise Unsavable(f"a `{class_name(cls)}`, whose state is not in Python")

@@ -32,7 +32,7 @@ from recursive.core.objects.libraries import (
     CACHE_WRAPPER,
     COMPILED_LIKE_USER_CODE,
     holds_user_code,
-    is_library,
+    is_any_library,
 )
 from recursive.core.objects.mro import class_member
 from recursive.core.objects.parts import CODE
@@ -47,7 +47,7 @@ _ERRSTATE_OPTIONS = ("all", "divide", "over", "under", "invalid")
 
 def _describe_method(survey: Survey, method: MethodType) -> Json:
     fn, owner = method.__func__, method.__self__
-    if is_ours(fn) or (is_library(fn) and not holds_user_code(fn) and not is_ignored(fn)):
+    if is_ours(fn) or (is_any_library(fn) and not holds_user_code(fn) and not is_ignored(fn)):
         return _describe_member(survey, method)
     return {
         "kind": "method",
@@ -103,7 +103,7 @@ def _cell(fields: Fields) -> Making:
 
 
 def _has_unchecked_members(inner: object) -> bool:
-    return is_module(inner) or (is_class(inner) and is_library(inner))
+    return is_module(inner) or (is_class(inner) and is_any_library(inner))
 
 
 def _wrapper(survey: Survey, form: str, inner: object, **options: object) -> Json:

@@ -21,7 +21,7 @@ from recursive.binding.script_module import Authored, ScriptClass
 from recursive.core.declarations import constants_of, own_declarations
 from recursive.core.objects.instances import Addition
 from recursive.core.objects.introspection import is_class
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.libraries import is_any_library, is_library
 from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import Forbidden
 from recursive.core.sandbox.classes import HookedABCMeta
@@ -44,7 +44,7 @@ _ORDERINGS = ("__lt__", "__le__", "__gt__", "__ge__")
 
 
 def describe(survey: Survey, cls: type) -> Json:
-    if is_library(cls):
+    if is_library(cls) or survey.helper(Packages).is_named(cls):
         raise Unsavable(f"`{cls.__module__}.{cls.__qualname__}`, which has no public name")
     if typing_extensions.is_typeddict(cls):
         return {"kind": "library", "name": "builtins:dict"}
@@ -186,7 +186,7 @@ def _bare_class(
     metaclass: Any = abc.ABCMeta if "abstract" in fields else type
     if "metaclass" in fields:
         metaclass = _real_class(fields, fields.value("metaclass"))
-        if is_library(metaclass):
+        if is_any_library(metaclass):
             fields.table.sandbox.require(
                 package_of(metaclass), f"use it as the metaclass of `{name}`"
             )

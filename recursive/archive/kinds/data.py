@@ -21,7 +21,7 @@ from recursive.core.objects.instances import (
     is_module_class,
     store,
 )
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.libraries import is_any_library, is_library
 from recursive.core.objects.mro import class_member, definers
 from recursive.core.objects.parts import layout_of
 from recursive.core.sandbox import Forbidden, Sandbox
@@ -96,7 +96,7 @@ def describe_attributes(
     held = {name: it for name, it in held.items() if name not in without}
     if not all(type(name) is str for name in held):
         raise Unsavable("an object with an attribute whose name is not a string")
-    is_open = is_library(value) and type(value) is not SimpleNamespace  # its own code may read any
+    is_open = is_any_library(value) and type(value) is not SimpleNamespace  # its code may read any
     return {"attributes": survey.named(held) if is_open else survey.members(held)} if held else {}
 
 
@@ -132,7 +132,7 @@ def _admitted(fields: Fields, made: object) -> object:
             fields.table.sandbox.check_attribute(made, name)
     except Forbidden as refusal:
         name = f"{refusal.needs}:{type(made).__name__}"
-        if is_library(made):
+        if is_any_library(made):
             raise Absent(Inert(Sandbox.name_of(type(made)) or name, refusal.needs)) from None
         raise Absent(Inert(name, refusal.needs, refusal.action)) from None
     return made

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import sys
+from contextlib import suppress
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+from recursive.archive.kinds.modules import LIBRARIES, Packages, Unimported
 from recursive.archive.survey import Json, Survey
-from recursive.archive.table import Fields, remakes
+from recursive.archive.table import Absent, Fields, remakes
 from recursive.binding.script_module import Authored
 from recursive.containers import ModuleDict, ModuleList, Sequential
 from recursive.convert.generators import global_generators
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.frontend import support
 from recursive.core.objects.instances import CONTAINERS, PLAIN
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.introspection import is_class, is_module
+from recursive.core.objects.libraries import is_library, module_in_large_library
 from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import Sandbox
-from recursive.core.sandbox.proxies import Proxy
+from recursive.core.sandbox.proxies import Inert, Proxy
+from recursive.core.support.errors import ArchiveError
 from recursive.module import Module
 
 OUR_CLASSES = {cls.__name__: cls for cls in (Module, ModuleDict, ModuleList, Sequential)}
@@ -53,7 +58,10 @@ def describe(survey: Survey, value: Any) -> Json | None:
         return {"kind": "step", "name": step}
     if issubclass(cls, logging.Logger):
         return {"kind": "logger", "name": "" if value is logging.root else value.name}
-    is_proxy = issubclass(cls, Proxy)
+    is_proxy, packages = issubclass(cls, Proxy), survey.helper(Packages)
+    if not is_proxy and packages.is_named(value):
+        name = _name_in_large_library(value)
+        return {"kind": "library", "name": name} if name else None
     if not (is_proxy or is_library(value)):
         return None
     name = Sandbox.name_of(value) or _name_of_instance(value) or _name_of_distribution(value)
@@ -61,6 +69,22 @@ def describe(survey: Survey, value: Any) -> Json | None:
     if name and (is_proxy or is_library(sys.modules.get(name.partition(":")[0]))):
         return {"kind": "library", "name": name}
     return None
+
+
+def describe_unimported(survey: Survey, it: Unimported) -> Json:
+    return {"kind": "library", "name": it.name}
+
+
+def _name_in_large_library(value: Any) -> str | None:
+    """Never that of a user's function, which the library's decorator gives to its wrapper."""
+    if is_class(value) or is_module(value) or inspect.isroutine(value):
+        name = Sandbox.name_of(value)
+    else:  # even a private one, which the library may test with `is`
+        members = vars(sys.modules[home := type(value).__module__]).copy()
+        private = (f"{home}:{name}" for name, member in members.items() if member is value)
+        name = _name_of_instance(value) or next(private, None)
+    module = sys.modules.get(name.partition(":")[0]) if name else None
+    return name if module and module_in_large_library(module) else None
 
 
 def _name_of_instance(value: object) -> str | None:
@@ -92,7 +116,18 @@ def _name_of_distribution(value: Any) -> str | None:
 def _library(fields: Fields) -> object:
     name = fields.text("name")
     fields.table.note_names({name.rpartition(":")[2]})
-    return fields.table.resolve(name)
+    module, _, path = name.partition(":")
+    if (package := module.partition(".")[0]) in LIBRARIES:
+        return fields.table.resolve(name)
+    if fields.table.is_trial and module not in sys.modules:
+        raise Absent(Inert(name, package))
+    try:
+        return fields.table.resolve(name)
+    except ArchiveError as error:
+        with suppress(ArchiveError):  # as in `from package import module`
+            return fields.table.resolve(f"{module}.{path}:")
+        reason = f"a part of `{package}` that this process lacks ({error})"
+        raise Absent(Unsaved(name, reason)) from None  # it may never be used
 
 
 @remakes(*_OWN)

@@ -10,25 +10,25 @@ import importlib.util
 import sys
 from collections import ChainMap
 from dataclasses import field
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive.survey import Json, Saved, Survey, Unsavable
 from recursive.archive.table import Fields, Making, is_name, remakes
+from recursive.core.analysis.footprints import footprint
 from recursive.core.analysis.mentions import with_module_members
 from recursive.core.base.bindings import import_name
 from recursive.core.ir import Node
-from recursive.core.objects.introspection import is_dunder, mentioned_names
-from recursive.core.objects.libraries import is_library, user_functions_in
+from recursive.core.objects.introspection import is_class, is_dunder, is_module, mentioned_names
+from recursive.core.objects.libraries import is_any_library, is_library, module_in_large_library
+from recursive.core.objects.packages import lies_in_large_library
 from recursive.core.objects.stored import STORED, Stored, stored_in
 from recursive.core.ops import python
 from recursive.core.sandbox.members import is_special
 
-_LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "typing_extensions", "recursive"}
+LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "typing_extensions", "recursive"}
 _FILE = "<archive>"
-MAX_FOREIGN_FUNCTIONS = 500
-"""The most that one function or class of another package may bring along."""
 
 
 @dataclass(eq=False)
@@ -36,6 +36,13 @@ class Fork:
     """Globals that are no module's, or that differ from what their module holds by now."""
 
     namespace: dict[str, Any]
+
+
+@dataclass(eq=False)
+class Unimported:
+    """What an `import` inside a function would take from a large library, which `save` spares."""
+
+    name: str
 
 
 @dataclass(eq=False)
@@ -59,7 +66,9 @@ class Namespaces:
         """The module for a function that needs these globals."""
         options = self._by_globals.setdefault(id(namespace), [])
         if not options:
-            options.append(self._of(_module_with(namespace) or Fork(namespace)))
+            module = _module_with(namespace)  # a large library's may have a closure to store
+            is_own = module and not self._survey.helper(Packages).is_named(module)
+            options.append(self._of(module if module and is_own else Fork(namespace)))
         for index, option in enumerate(options):
             known = ChainMap(option.values, namespace if index == 0 else {})
             if all(known.get(name, value) is value for name, value in bound.items()):
@@ -134,9 +143,11 @@ def imported(survey: Survey, namespace: dict[str, Any], node: Node) -> object:
     package = module.partition(".")[0]
     if stored_in(namespace):
         raise Unsavable("loaded code with an `import` in it")
-    is_near = level or package in _LIBRARIES or package in survey.helper(Packages).home
+    is_near = level or package in LIBRARIES or package in survey.helper(Packages).home
     try:
-        if not (is_near or module in sys.modules) and importlib.util.find_spec(package):
+        if not (is_near or module in sys.modules) and (spec := importlib.util.find_spec(package)):
+            if spec.origin and lies_in_large_library(package, spec.origin):
+                return Unimported(f"{module}:{name or ''}")
             return Unsavable(f"a part of `{package}`, which had not been imported")
         return import_name(namespace, module, level, name)
     except ImportError as error:
@@ -149,7 +160,7 @@ def own_name(module: str) -> str:
     """The name of a remade module, which must never let its code pass for a library's."""
     package = module.partition(".")[0]
     loaded = [sys.modules[name] for name in (module, package) if name in sys.modules]
-    is_taken = package in _LIBRARIES or any(map(is_library, loaded))
+    is_taken = package in LIBRARIES or any(map(is_library, loaded))
     return f"{_FILE}.{module}" if is_taken else module
 
 
@@ -174,48 +185,44 @@ def package_of(subject: FunctionType | type) -> str:
 class Packages:
     """Which packages to store: those that the program was compiled from, as far as reached.
 
-    Any other is first sized up from its bytecode, so that one call of a plotting library, in a
-    method that never runs, does not bring in the whole of it.
+    A large library is named instead. Any other is first sized up from its bytecode, so that one
+    call of it, in a method that never runs, does not bring in the whole of it.
     """
 
     def __init__(self, survey: Survey) -> None:
         names = (it.namespace.get("__name__") for it in survey.session.executor.program.functions)
         self.home = {str(name).partition(".")[0] for name in names}
+        self._of_root: set[str] = set()
         self._small: set[int] = set()
         self._large: set[str] = set()
 
+    def add_home(self, root: Any) -> None:
+        root = root.__self__ if type(root) is MethodType else root
+        subjects = [root] if type(root) is FunctionType else type(root).__mro__
+        self._of_root = set(map(package_of, subjects))
+        self.home.add(package_of(subjects[0]))
+
+    def is_named(self, subject: object) -> bool:
+        """Whether it is a large library's. What was adopted for another root's sake still is."""
+        if (module := module_in_large_library(subject)) is None:
+            return False
+        return is_any_library(subject) or module.partition(".")[0] not in self._of_root
+
     def check_size(self, subject: FunctionType | type) -> None:
-        if self._is_settled(subject):
+        if not self._is_unsettled(subject):
             return
         package = package_of(subject)
-        if package in self._large or not (found := self._footprint(subject)):
+        if package in self._large or not (found := footprint([subject], self._is_unsettled)):
             self._large.add(package)
             raise Unsavable(f"a part of `{package}`, which is too large to be stored")
-        self._small |= found
+        self._small.update(id(it) for it in found if type(it) is FunctionType or is_class(it))
 
-    def _is_settled(self, subject: FunctionType | type) -> bool:
-        if isinstance(subject, FunctionType) and stored_in(subject.__globals__):
-            return True
-        return id(subject) in self._small or package_of(subject) in self.home or is_library(subject)
-
-    def _footprint(self, subject: FunctionType | type) -> set[int] | None:
-        """The functions and classes that `subject` brings along, unless they are too many."""
-        found: set[int] = set()
-        functions = 0
-        for value in (pending := list[Any]([subject])):
-            kind = type(value)
-            if not issubclass(kind, (type, FunctionType)):
-                pending += [kind, *user_functions_in(value)]
-            elif id(value) not in found and not self._is_settled(value):
-                found.add(id(value))
-                functions += kind is FunctionType
-                if functions > MAX_FOREIGN_FUNCTIONS:
-                    return None
-                if kind is FunctionType:
-                    pending += named_by(value)
-                else:
-                    pending += [*value.__bases__, *vars(value).values()]
-        return found
+    def _is_unsettled(self, subject: Any) -> bool:
+        if type(subject) is FunctionType and stored_in(subject.__globals__):
+            return False
+        if id(subject) in self._small or is_library(subject) or self.is_named(subject):
+            return False
+        return is_module(subject) or package_of(subject) not in self.home
 
 
 def named_by(fn: FunctionType) -> list[object]:

@@ -24,7 +24,7 @@ from recursive.core.objects.instances import (
     store,
 )
 from recursive.core.objects.introspection import functions_in
-from recursive.core.objects.libraries import holds_user_code, is_library
+from recursive.core.objects.libraries import holds_user_code, is_any_library, is_library
 from recursive.core.objects.mro import class_member, class_members, nearest_base
 from recursive.core.objects.parts import DATA
 from recursive.core.sandbox.copying import set_state
@@ -32,7 +32,7 @@ from recursive.core.sandbox.proxies import Namespace
 from recursive.core.support.errors import ArchiveError
 from recursive.slots import SLOTS_ATTRIBUTE
 
-_PROTOCOL = 4
+PROTOCOL = 4
 _NEW, _NEW_WITH_KEYWORDS = (vars(copyreg)[name] for name in ("__newobj__", "__newobj_ex__"))
 FILLED = (list, deque, set, dict, OrderedDict, defaultdict)
 REBUILT = (object, SimpleNamespace, *FILLED)
@@ -86,7 +86,7 @@ def recipe_of(survey: Survey, value: Any, layout: type) -> PickleRecipe | None:
     if recipe:
         return recipe
     cls: Any = type(value)
-    if is_library(cls):
+    if is_any_library(cls):
         return None
     reduce = copyreg.dispatch_table.get(cls)
     is_reduced = bool(reduce or _own(cls, "__reduce_ex__") or _own(cls, "__reduce__"))
@@ -94,7 +94,7 @@ def recipe_of(survey: Survey, value: Any, layout: type) -> PickleRecipe | None:
         return None
     try:
         if is_reduced or layout is object:
-            parts = reduce(value) if reduce else cls.__reduce_ex__(value, _PROTOCOL)
+            parts = reduce(value) if reduce else cls.__reduce_ex__(value, PROTOCOL)
             recipe = None if isinstance(parts, str) else _from_parts(value, *parts[:5])
         recipe = recipe or PickleRecipe(value, state=cls.__getstate__(value))
     except Unsavable:

@@ -1,0 +1,93 @@
+"""Which installed packages are large libraries: those that cost more to compile than they can gain.
+
+The cost of a package is its lines of code. A use of files, threads or processes counts as many,
+since such code is neither native nor fit for an archive. Its gain is its arithmetic. Both are
+counted in its files, so the answer does not depend on what has been imported or run.
+
+Code that is not installed is the user's, whatever its size. So is a package that imports us.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+MAX_LINES = 15_000
+_MAX_BYTES = 2 << 20
+"""With docstrings and comments. Past this there is no need to count."""
+_FREE_LINES, _LINES_PER_OPERATOR, _LINES_PER_SYSTEM_USE = 2000, 16, 40
+
+_TEXT = rb'''(?s)""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*\''''
+_ARITHMETIC = rb"[\w)\]] ?(?:\*\*?|//?|-|@)=? ?[\w(.]"  # `+` and `%` mostly work on strings
+_SYSTEM = rb"\b(?:multiprocessing|os|shutil|signal|socket|subprocess|sys|threading)\b"
+_IMPORT_OF_US = rb"(?m)^[ \t]*(?:import recursive\b|from recursive[\w.]* import\b)"
+_SITES = ("site-packages", "dist-packages")
+
+
+@functools.cache
+def lies_in_large_library(module: str, file: str) -> bool:
+    """Of the module that has this name and this file."""
+    home = _package_path(module, file)
+    return home is not None and _is_large(home)
+
+
+def _package_path(module: str, file: str) -> str | None:
+    """The folder or the one file of an installed package. A namespace holds several packages."""
+    steps = os.path.abspath(file).split(os.sep)
+    depth = module.count(".") + 1 + steps[-1].startswith("__init__.")
+    site, path = os.sep.join(steps[:-depth]), steps[-depth:]
+    if not (site and _is_installed(site, path[0])):
+        return None
+    inner = (os.path.join(site, *path[:count]) for count in range(1, depth))
+    return next((it for it in inner if os.path.exists(os.path.join(it, "__init__.py"))), file)
+
+
+def _is_installed(site: str, name: str) -> bool:
+    return os.path.basename(site) in _SITES or name in _recorded_in(site)
+
+
+@functools.cache
+def _recorded_in(folder: str) -> set[str]:
+    """What `pip install --target` has put there, perhaps beside the user's own files."""
+    names: set[str] = set()
+    with suppress(OSError):
+        for entry in (it for it in os.listdir(folder) if it.endswith(".dist-info")):
+            record = _read(os.path.join(folder, entry, "RECORD"))
+            names.update(map(os.fsdecode, re.findall(rb"(?m)^[^/,]+", record)))
+    return names
+
+
+@functools.cache
+def _is_large(home: str) -> bool:
+    kept, size = [], 0
+    for source in map(_read, _files_of(home)):
+        mentions_us = b"import recursive" in source or b"from recursive" in source
+        if mentions_us and re.search(_IMPORT_OF_US, re.sub(_TEXT, b"", source)):
+            return False
+        if (size := size + len(source)) <= _MAX_BYTES:
+            kept.append(source)
+    return size > _MAX_BYTES or not _pays(b"\n".join(re.sub(_TEXT, b"", it) for it in kept))
+
+
+def _pays(code: bytes) -> bool:
+    lines = sum(1 for line in code.splitlines() if line.strip())
+    cost = lines + _LINES_PER_SYSTEM_USE * len(re.findall(_SYSTEM, code))
+    gain = _FREE_LINES + _LINES_PER_OPERATOR * len(re.findall(_ARITHMETIC, code))
+    return lines <= MAX_LINES and cost <= gain
+
+
+def _files_of(home: str) -> Iterator[str]:
+    if os.path.isfile(home):
+        yield home
+    for folder, inner, names in os.walk(home):
+        inner[:] = [name for name in inner if name not in ("__pycache__", "test", "tests")]
+        yield from (os.path.join(folder, name) for name in names if name.endswith(".py"))
+
+
+def _read(path: str) -> bytes:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read()
+    return b""

@@ -197,6 +197,7 @@ def _among_shared_keys(rt: Runtime, owner: Pointer, memory: Pointer) -> Iterator
 
 @helper(None)
 def _remember(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> None:
+    rt.mark_cold()
     cls, words = class_of(owner), memory.pointer_at(abi.NdArray.DATA, I64)
     with (
         rt.when(_has_managed_dict(owner)),

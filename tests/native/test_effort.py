@@ -44,9 +44,32 @@ def running_total(x):
     return x.cumsum()
 
 
+def nested(x):
+    for _ in range(100):
+        over_scalars(x)[:] /= 50
+    return x
+
+
+def over_objects(x):
+    items = []
+    for value in x:
+        items.append(value * 2)
+    return items
+
+
+def moving_data(x):
+    out = np.empty(len(x))
+    for i in range(len(x)):
+        out[i] = x[i]
+    return out
+
+
 @pytest.mark.parametrize(
     ("function", "is_full"),
-    [(straight, False), (over_arrays, False), (over_scalars, True), (running_total, True)],
+    [
+        *((it, True) for it in (over_scalars, running_total, nested)),
+        *((it, False) for it in (straight, over_arrays, over_objects, moving_data)),
+    ],
 )
 def test_only_loops_over_scalars_get_all_the_passes(modules, function, is_full):
     result = recursive.script(function, require_native=True)(np.linspace(0, 1, 50))

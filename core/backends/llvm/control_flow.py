@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Generic
 
-from recursive.annotations.types import Array, Scalar, Singleton, Type
+from recursive.annotations.types import Scalar, Singleton, Type
 from recursive.core.analysis import queries
 from recursive.core.backends.llvm import arithmetic, values
 from recursive.core.backends.llvm.contexts import Rule, Where
 from recursive.core.backends.llvm.emit import Local, Reg
-from recursive.core.backends.llvm.kernels.functions import TINY
+from recursive.core.backends.llvm.hot_loops import gains_from_all_passes
 from recursive.core.backends.llvm.values import Held, Junction
 from recursive.core.ir import Block, Node, Op, Value
-from recursive.core.ops import arrays, control, kernels
+from recursive.core.ops import control
 
 
 class BlockLowering(Generic[Where]):
@@ -102,7 +101,7 @@ class BlockLowering(Generic[Where]):
         self._jump(node, head)
         frame.loop_depth += 1
         self.code.is_hot = True
-        if not any(map(_is_long_kernel, node.blocks[0].nodes)):
+        if gains_from_all_passes(node):
             self.code.optimise_fully()
         frame.arrive(head, carried)
         if bounds:
@@ -112,11 +111,3 @@ class BlockLowering(Generic[Where]):
             self.block(node.blocks[0])
         frame.loop_depth -= 1
         self.code.is_hot = frame.loop_depth > 0
-
-
-def _is_long_kernel(node: Node) -> bool:
-    """Whether it takes so long that the loop round it gains nothing from being optimised."""
-    if node.op not in (*kernels.KERNELS, kernels.TILES, arrays.MATMUL):
-        return False
-    shapes = [value.type.shape for value in node.inputs if isinstance(value.type, Array)]
-    return any(math.prod(size or TINY + 1 for size in shape) > TINY for shape in shapes)

@@ -17,7 +17,7 @@ from recursive.core.specialise.symbols import Record, Symbol
 if TYPE_CHECKING:
     from recursive.core.specialise.context import Context
 
-_STEPS_PER_NODE = 8
+_STEPS_PER_NODE = 4
 """Of a deopt state's recipe, which take as long as visiting a node."""
 
 

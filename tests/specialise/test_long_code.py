@@ -8,6 +8,7 @@ import pytest
 from differential import assert_same_behaviour
 
 import recursive
+from recursive.core.backends.cpython import frame
 from recursive.core.backends.llvm import optimiser
 from recursive.core.specialise import specialiser
 
@@ -50,7 +51,9 @@ def test_a_long_sum(define):
     assert nodes_for(define(f"def f(x): return {terms}"), X)
 
 
-def test_a_function_too_long_to_optimise_keeps_its_loops_and_exits(define, monkeypatch):
+@pytest.mark.parametrize("spilled", [0, 1000])
+def test_a_function_too_long_to_optimise_keeps_its_loops_and_exits(define, monkeypatch, spilled):
+    monkeypatch.setattr(frame, "_MOST_SPILLED_AT_EXITS", spilled)
     monkeypatch.setattr(optimiser, "LONGEST_OPTIMISED", 150)
     names = [f"t{k}" for k in range(12)]
     kinds = "x[{0}]", "float(x[{0}])", "int(x[{0}] * 9)", "x[{0}] > 0.5", "np.float32(x[{0}])"

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type, Union
-from recursive.core.analysis.queries import array_type
+from recursive.core.analysis.queries import array_type, holds_array
 from recursive.core.backends.llvm import abi, ndarrays, values
 from recursive.core.backends.llvm.arrays.array_rules import strides_of_view
 from recursive.core.backends.llvm.contexts import BlockContext
-from recursive.core.backends.llvm.emit import BOOL, I32, I64, POINTER, Index, Pointer, Reg
+from recursive.core.backends.llvm.emit import BOOL, I32, I64, POINTER, Index, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper, length_of, tuple_item
 from recursive.core.backends.llvm.values import ArrayValue, Bundle, Held, UnionValue
 from recursive.core.ir import Value
@@ -75,36 +77,76 @@ def box(rt: Runtime, type: Type, held: Held) -> Pointer:
     return rt.retain(held)
 
 
-def put_raw(rt: Runtime, word: Pointer, type: Type, held: Held) -> object:
-    """Store a number or an object as it is, and give its kind for `box_words`. Otherwise None."""
-    match type, held:
-        case Scalar(cls), Reg() as flag if cls is bool:
-            word.store_pointer(flag.choose(rt.object(True), rt.object(False)))
-        case Scalar() as scalar, Reg() as number:
-            word.view(number.dtype).store(number)
-            return scalar.cls if scalar.is_python else scalar.dtype
-        case _, Pointer() as pointer:
-            word.store_pointer(pointer)
-        case _:
-            return None
-    return object
+class Spills:
+    """Words on the stack, from which one call boxes the many live values of a side exit.
+
+    LLVM takes far longer over a call for each value, across which all the others are live. If many
+    exits have the same values, each is stored once, where it is defined, so an exit is O(1).
+    """
+
+    def __init__(self, rt: Runtime, start: ir.Block, is_shared: bool) -> None:
+        """`start` dominates all exits."""
+        self._rt, self._start, self._is_shared = rt, start, is_shared
+        self._words = Pointer(rt, rt.reserve(POINTER), I64)
+        self._positions: dict[Any, int] = {}
+        self._size = 1
+
+    def box(self, live: Sequence[tuple[Type, Held]], boxes: Pointer) -> list[int]:
+        """Store a new reference, or null, for each. Gives the positions of those that it cannot."""
+        if not self._is_shared:
+            self._positions.clear()
+        recipe = tuple(self._step(type, held) for type, held in live)
+        _box_words(self._rt, self._rt.object(recipe), self._words, boxes)
+        return [position for position, step in enumerate(recipe) if step is None]
+
+    def _step(self, type: Type, held: Held) -> tuple[object, object] | None:
+        """A word and its kind, a constant and None, or a tag's word and a step for each member."""
+        match type, held:
+            case Singleton(value), _:
+                return value, None
+            case Scalar() as scalar, Reg() as number:
+                return self._spill(number), scalar.cls if scalar.is_python else scalar.dtype
+            case _, (Pointer() as pointer) | ArrayValue(owner=pointer, is_whole=True):
+                return self._spill(pointer), object
+            case Union(members), UnionValue(tag, parts) if not holds_array(type):
+                steps = (self._step(it, values.assemble(self._rt, it, parts)) for it in members)
+                return self._spill(tag), tuple(steps)
+        return None
+
+    def _spill(self, held: Reg | Pointer) -> int:
+        if held.ir not in self._positions:
+            self._positions[held.ir] = position = len(self._positions)
+            self._size = max(self._size, position + 1)
+            self._words.ir.operands = (ir.IntType(32)(self._size),)
+            home = held.ir.parent if isinstance(held.ir, ir.Instruction) else self._start
+            builder = self._rt.builder
+            with builder.goto_block(home if self._is_shared else builder.block):
+                if isinstance(held, Pointer):
+                    (self._words + position).store_pointer(held)
+                else:
+                    (self._words + position).view(held.dtype).store(held)
+        return self._positions[held.ir]
 
 
 @helper(None)
-def box_words(rt: Runtime, words: Pointer, kinds: Pointer) -> None:
-    """Replace each word that has a kind with a new reference, or null with an error set.
+def _box_words(rt: Runtime, recipe: Pointer, words: Pointer, boxes: Pointer) -> None:
+    def word_of(step: Pointer) -> Pointer:
+        return words.view(I64) + rt.number("PyLong_AsLongLong", tuple_item(step, 0), dtype=I64)
 
-    LLVM takes far longer over a call for each value, across which all the others are live.
-    """
-    with rt.range(0, length_of(kinds)) as i:
-        word, kind = words.view(I64) + i, tuple_item(kinds, i)
+    with rt.range(0, length_of(recipe)) as i, rt.when(~tuple_item(recipe, i).eq(rt.object(None))):
+        chosen, place = Local(step := tuple_item(recipe, i)), boxes.view(I64) + i
+        with rt.when(rt.has_class(members := tuple_item(step, 1), tuple)):
+            chosen.set(tuple_item(members, word_of(step).load()))
+        kind = tuple_item(step := chosen.get(), 1)
+        with rt.when(is_constant := kind.eq(rt.object(None))):
+            place.store_pointer(rt.retain(tuple_item(step, 0)))
         with rt.when(kind.eq(rt.object(object))):
-            rt.retain(word.load_pointer())
-        for cls in (int, float):
+            place.store_pointer(rt.retain(word_of(step).load_pointer()))
+        for cls in (bool, int, float):
             with rt.when(kind.eq(rt.object(cls))):
-                word.store_pointer(_box_number(rt, cls, word.view(np.dtype(cls)).load()))
-        with rt.when(~rt.has_class(kind, type) & ~kind.eq(rt.object(None))):
-            word.store_pointer(rt.call("PyArray_Scalar", word, kind, rt.null()))
+                place.store_pointer(_box_number(rt, cls, word_of(step).view(np.dtype(cls)).load()))
+        with rt.when(~rt.has_class(kind, type) & ~is_constant):
+            place.store_pointer(rt.call("PyArray_Scalar", word_of(step), kind, rt.null()))
 
 
 def _box_number(rt: Runtime, cls: type, number: Reg) -> Pointer:

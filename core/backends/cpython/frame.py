@@ -60,6 +60,8 @@ SAFEPOINT_INTERVAL = 1 << 25
 It must last longer than Python's switch interval, or a waiting thread never asks for its turn.
 """
 _MOST_BOXED_IN_LINE = 8
+_MOST_SPILLED_AT_EXITS = 2_000
+"""Live values in all deopt states. Past this, a store on the usual path is the lesser cost."""
 
 Rules = LoweringTable["PlanFrame", Held | list[Held]]
 """A rule emits a node, and gives the value of its result, or a list if there may be several."""
@@ -92,6 +94,8 @@ class PlanFrame(FunctionContext):
 
         calls = [n for n in graph.body.walk() if n.op is checks.DEOPT_STATE]
         self._exit_arguments = self.code.stack(I64, max([len(n.inputs) for n in calls] or [0]) + 3)
+        is_crowded = sum(len(node.inputs) for node in calls) > _MOST_SPILLED_AT_EXITS
+        self._spills = boxing.Spills(rt, self._start, is_crowded)
         self.error_slot = self.new_slot()
         """Holds what a signal handler raised, or the side exit of a subroutine."""
         self.link: Link | None = None
@@ -130,19 +134,14 @@ class PlanFrame(FunctionContext):
 
     def box_all(self, values: Sequence[Value], words: Pointer, held: Mapping[Value, Held]) -> None:
         """Store what `box` gives for each. One that comes twice is one object, unless a number."""
-        kinds: list[object] = [None] * len(values)
+        rest: Iterable[int] = range(len(values))
         if len(values) > _MOST_BOXED_IN_LINE:
-            kinds = [
-                boxing.put_raw(self.rt, words + i, it.type, held[it]) for i, it in enumerate(values)
-            ]
+            rest = self._spills.box([(value.type, held[value]) for value in values], words)
         boxes: dict[Value, Pointer] = {}
-        for position, value in enumerate(values):
-            if kinds[position] is None:
-                former = boxes.get(value)
-                boxes[value] = self.rt.retain(former) if former else self.box(value, held[value])
-                (words + position).store_pointer(boxes[value])
-        if any(kind is not None for kind in kinds):
-            boxing.box_words(self.rt, words, self.rt.object(tuple(kinds)))
+        for position in rest:
+            former = boxes.get(value := values[position])
+            boxes[value] = self.rt.retain(former) if former else self.box(value, held[value])
+            (words + position).store_pointer(boxes[value])
 
     def define(self, value: Value, held: Held) -> None:
         self.held[value] = held

@@ -30,9 +30,9 @@ def optimise(text: str, machine: Any, *, fully: bool = False) -> Any:
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     builder = llvm.create_pass_builder(machine, options)
     is_hot = any(map(_is_hot, module.functions))
-    if not fully and text.count("\n") > LONGEST_OPTIMISED and any(map(_is_long, module.functions)):
+    if not fully and text.count("\n") > LONGEST_OPTIMISED and (long := _long_functions(module)):
         _run(_splitting_passes(is_hot), module, builder)
-        for function in filter(_is_long, module.functions):
+        for function in map(module.get_function, long | _long_functions(module)):
             function.add_function_attribute("noinline")
             function.add_function_attribute("optnone")
         builder = llvm.create_pass_builder(machine, options)
@@ -47,8 +47,9 @@ def _run(passes: Any, module: Any, builder: Any) -> None:
     passes.detach()
 
 
-def _is_long(function: Any) -> bool:
-    return not function.is_declaration and str(function).count("\n") > LONGEST_OPTIMISED
+def _long_functions(module: Any) -> set[str]:
+    defined = (function for function in module.functions if not function.is_declaration)
+    return {it.name for it in defined if str(it).count("\n") > LONGEST_OPTIMISED}
 
 
 def _is_hot(function: Any) -> bool:

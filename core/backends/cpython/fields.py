@@ -27,6 +27,10 @@ _MAX_LOG_SIZE = 7
 _EMPTY = -1
 
 
+MEMORY_WORDS = 3
+"""In which one place in the code remembers where its attribute was."""
+
+
 class _Table(NamedTuple):
     keys: Pointer
     values: Pointer
@@ -108,7 +112,7 @@ def _probe(rt: Runtime, table: _Table, name: Pointer) -> Iterator[Pointer]:
 
 def site(rt: Runtime, name: str) -> tuple[Pointer, Pointer]:
     """The `name` and the `memory` for one place in the code."""
-    return rt.object(sys.intern(name)), rt.scratch(3)
+    return rt.object(sys.intern(name)), rt.scratch(MEMORY_WORDS)
 
 
 @helper(Pointer)

@@ -68,8 +68,8 @@ class _Read(enum.IntEnum):
 
 
 class _ReadWord(enum.IntEnum):
-    OWNER, KIND = 2, 3
-    """The first two are the memory of `fields.load`."""
+    OWNER, KIND = fields.MEMORY_WORDS, fields.MEMORY_WORDS + 1
+    """Those before are the memory of `fields.load`."""
 
 
 class Safepoints:
@@ -214,7 +214,7 @@ def _table_of_reads(prologue: Sequence[Node], owners: dict[Value, int]) -> tuple
         if found := _read_of(node):
             kind, function, constants = found
             owner = owners.setdefault(node.inputs[0], len(owners))
-            words = np.array([0, 0, owner, kind], np.int64)
+            words = np.array([*[0] * fields.MEMORY_WORDS, owner, kind], np.int64)
             table.append((words, function, constants, _label(node)))
     return tuple(table)
 

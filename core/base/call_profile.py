@@ -32,6 +32,8 @@ class CallProfile:
     def __init__(self) -> None:
         self._sites: dict[Hashable, SiteProfile] = defaultdict(SiteProfile)
         self.version = {VERSION: object()}
+        self.followers: list[dict[str, object]] = []
+        """The versions that plans from the disk assume in its place."""
         self.traps_taken = 0
         self.changed: set[Hashable] = set()
         """The attributes and keys that the calls have changed, and `list` for unnamed lists."""
@@ -43,4 +45,6 @@ class CallProfile:
         return self._sites[node.op, node.span]
 
     def revise(self) -> None:
-        self.version[VERSION] = object()
+        followers, self.followers = self.followers, []
+        for version in (self.version, *followers):
+            version[VERSION] = object()

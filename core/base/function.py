@@ -14,7 +14,6 @@ from weakref import WeakSet
 from recursive.core.analysis.liveness import Liveness, ResumePoint
 from recursive.core.base.bindings import Bindings
 from recursive.core.base.call_profile import CallProfile
-from recursive.core.base.call_slot import CallSlot as CallSlot
 from recursive.core.base.emitter import Emitter
 from recursive.core.base.resume import Resumer
 from recursive.core.base.tracebacks import EMISSION

@@ -8,19 +8,18 @@ import re
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, get_overloads
+from typing import Any, get_overloads
 
 from recursive.annotations.declared import ANYTHING, Declared, describe
 from recursive.annotations.hints import HintScope, declare, is_final
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.signatures import Signature, bind, read_signature
+from recursive.core.declarations import parsed
 from recursive.core.objects.introspection import captured_by, functions_in, weakly_cached
 from recursive.core.objects.mro import class_member
+from recursive.core.objects.sources import Definition
 from recursive.core.objects.stored import OVERLOADS, stored_in
 from recursive.core.support.errors import ArgumentError, CompileError
-
-if TYPE_CHECKING:
-    from recursive.core.frontend import Definition
 
 _TYPE_COMMENT = re.compile(r"#\s*type:(?!\s*ignore)")
 _ATTRIBUTE_HINT = re.compile(rf"(^|[;:])\s*\w+\.\w+\s*:|{_TYPE_COMMENT.pattern}", re.MULTILINE)
@@ -92,9 +91,7 @@ def signature_for_callers(fn: FunctionType, owner: type | None = None) -> Signat
     """As `signature_of`, but it looks behind the wrappers that only pass their arguments on."""
     seen = set()
     while hasattr(fn, "__wrapped__") and fn not in seen:
-        from recursive.core.frontend.functions import forwards_to_wrapped
-
-        if not forwards_to_wrapped(fn):
+        if not parsed.forwards_to_wrapped(fn):
             break
         seen.add(fn)
         fn = fn.__wrapped__
@@ -110,12 +107,7 @@ def _parsed_if(pattern: re.Pattern[str], fn: FunctionType) -> Definition | None:
             return None
     except Exception:  # no source, or a tokenizer's error in a file that has since changed
         return None
-    from recursive.core.frontend import definition_of
-
-    try:
-        return definition_of(fn)
-    except CompileError:
-        return None
+    return parsed.definition_of(fn)
 
 
 def _text_of(fn: FunctionType) -> str:

@@ -5,6 +5,6 @@
 """
 
 from recursive.core.frontend.functions import definition_of, graph_of
-from recursive.core.frontend.source import Definition, NoSourceError
+from recursive.core.frontend.source import NoSourceError
 
-__all__ = ["Definition", "NoSourceError", "definition_of", "graph_of"]
+__all__ = ["NoSourceError", "definition_of", "graph_of"]

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 
 import libcst as cst
 
-from recursive.core.frontend.source import Definition, Location
+from recursive.core.frontend.source import Location
 from recursive.core.frontend.syntax import Syntax, parameters_of
+from recursive.core.objects.sources import Definition
 
 _TYPE_COMMENT = re.compile(r"#\s*type:\s*(?!\s|ignore\b)([^#]*[^#\s])")
 

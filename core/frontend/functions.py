@@ -9,9 +9,10 @@ from inspect import Parameter
 from types import FunctionType
 from typing import TypeVar
 
-from recursive.core.frontend.source import Definition, locate
+from recursive.core.frontend.source import locate
 from recursive.core.ir import Graph, Node
 from recursive.core.objects.introspection import captured_by
+from recursive.core.objects.sources import Definition
 from recursive.core.objects.stored import stored_in
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError

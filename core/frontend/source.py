@@ -17,7 +17,6 @@ import os
 import sys
 import textwrap
 from collections.abc import Iterator
-from dataclasses import field
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
@@ -25,7 +24,7 @@ from typing import Any
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Source, Span
 from recursive.core.objects.introspection import code_objects
-from recursive.core.support import source_files
+from recursive.core.objects.sources import kept_text
 from recursive.core.support.errors import CompileError
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -50,17 +49,6 @@ class Location:
     def span(self) -> Span:
         """From `def` or `lambda` to the end of the body."""
         return span_of(self.node, self.source)
-
-
-@dataclass(frozen=True)
-class Definition:
-    """What only the text of a function declares. Types are as written, and names are mangled."""
-
-    type_comment: str | None = None
-    """What follows `# type:` under the `def`, such as `(int, str) -> float`."""
-    parameter_comments: dict[str, str] = field(default_factory=dict)
-    attribute_annotations: dict[str, str] = field(default_factory=dict)
-    """From `self.x: T = ...` and `self.x = ...  # type: T`. The first for each name counts."""
 
 
 def span_of(node: ast.stmt | ast.expr, source: Source) -> Span:
@@ -150,7 +138,7 @@ def _candidate_texts(function: FunctionType) -> Iterator[str]:
                 yield importlib.util.decode_source(Path(path).read_bytes())
             elif get_data:
                 yield importlib.util.decode_source(get_data(path))
-    for text in source_files.kept(code.co_filename):  # it may have been edited since a warm start
+    if text := kept_text(code):  # the file may have been edited since a warm start
         with contextlib.suppress(SyntaxError, ValueError):
             yield importlib.util.decode_source(text)
 

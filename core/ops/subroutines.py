@@ -6,6 +6,7 @@ array crosses as its object. It starts with a deopt state, and ends with `return
 """
 
 from recursive.core.ir import Effect, Op, Trait
+from recursive.core.support.deopt_recipes import Unwinding as Unwinding
 
 CALL = Op("call", Effect.ANY, traits=Trait.OWNS_RESULT, attrs="callee _levels")
 """`call[callee, _levels](*arguments, deopt_state)` gives the results of the graph `callee`.
@@ -15,11 +16,3 @@ stands for `_levels` of Python's frames.
 """
 STACK_HAS_ROOM = Op("stack_has_room")
 """A `bool`: whether a subroutine is within the recursion limit and its share of the stack."""
-
-
-class Unwinding(BaseException):
-    """The side exit of a subroutine, on its way to the plan's own. It is never raised.
-
-    Its `args` are the deopt state's `_resume` and the arguments for that. Native code can make an
-    exception with no bytecode, and so with no signal handler in between.
-    """

@@ -1,1 +1,3 @@
 """What lets one process use what another has compiled: names for objects, and proof of sameness."""
+
+from recursive.core.support import versions as versions

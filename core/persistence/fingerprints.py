@@ -32,13 +32,13 @@ from recursive.core.objects.introspection import (
     functions_in,
     is_dunder,
     is_python_class,
-    weakly_cached,
 )
 from recursive.core.objects.libraries import CACHE_WRAPPER, is_library
+from recursive.core.objects.sources import digest_of, spell
 from recursive.core.objects.stored import stored_in
 from recursive.core.objects.unbound import UNBOUND
-from recursive.core.persistence import names, versions
-from recursive.core.support import source_files
+from recursive.core.persistence import names
+from recursive.core.support import versions
 from recursive.core.support.reachable import Worklist
 
 MAX_OBJECTS = 50_000
@@ -50,7 +50,8 @@ Step = int | tuple[int, str] | names.Name
 _DESCRIPTORS = (property, functools.cached_property, staticmethod, classmethod)
 _BUILTIN_MEMBERS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _SEQUENCES = (tuple, list, deque, set, frozenset)
-_FILLED_IN_BY_PYTHON = ("__slotnames__", "__annotations__", "_abc_impl")
+_IGNORED_MEMBERS = ("__slotnames__", "__annotations__", "__doc__", "_abc_impl")
+"""Python fills them in at some time, or with addresses."""
 
 
 class Unnameable(Exception):
@@ -74,7 +75,6 @@ class Fingerprint:
         self._hash, self._sizes = hashlib.sha256(), list[object]()
         self._pending: Worklist[tuple[Any, _Depth]] = Worklist()
         self._seen: set[tuple[int, _Depth]] = set()
-        self._files: dict[str, bytes] = {}
         self._pending.mention([function.__name__] if function else ())
         self._namespace(vars(builtins))
         self._walk((function, *data), _Depth.OUTLINE)
@@ -161,9 +161,9 @@ class Fingerprint:
         """What stands for the value in the description of its holder."""
         if (kind := type(value)) in SCALARS:
             if depth is _Depth.EXACT or kind is bool:
-                return _spell(value)
+                return spell(value)
             if kind is int or kind is str:
-                self._sizes.append(_spell(value))
+                self._sizes.append(spell(value))
             return kind.__name__
         if (key := (self._number(value), depth)) not in self._seen:
             self._seen.add(key)
@@ -188,6 +188,8 @@ class Fingerprint:
         if kind is types.FunctionType:
             return self._globals(value) if depth is _Depth.GLOBALS else self._function(value, depth)
         if issubclass(kind, type):
+            if depth is _Depth.EXACT:  # which adds to its outline
+                self._refer(value)
             return self._class(value, depth)
         if issubclass(kind, types.ModuleType):
             return self._module(value)
@@ -215,24 +217,13 @@ class Fingerprint:
                 self._pending.add((fn, _Depth.GLOBALS))
         defaults = map(self._with_identity, (fn.__defaults__, fn.__kwdefaults__))
         return (
-            (self._number(code), self._text(fn), self._namespace(fn.__globals__), overloads),
+            (self._number(code), digest_of(fn), self._namespace(fn.__globals__), overloads),
             self._refer_to_all(defaults, depth),
             self._attachments(fn),
         )
 
     def _attachments(self, fn: types.FunctionType) -> object:
         return self._refer_to_all(fn.__closure__ or ()), self._refer_by_name(vars(fn))
-
-    def _text(self, fn: types.FunctionType) -> bytes:
-        """Of its code and its file, whose comments and other functions the compiler reads too."""
-        known, path = _digests(fn.__code__), fn.__code__.co_filename
-        if path not in known:
-            if path not in self._files:
-                text = source_files.keep(path, fn.__globals__)
-                self._files[path] = hashlib.sha256(text).digest()
-            bytecode = ascii(_spell(fn.__code__)).encode()
-            known[path] = hashlib.sha256(self._files[path] + bytecode).digest()
-        return known[path]
 
     def _globals(self, fn: types.FunctionType) -> object:
         mentions, namespace = mentions_of(fn.__code__), fn.__globals__
@@ -252,13 +243,15 @@ class Fingerprint:
     def _class(self, cls: type, depth: _Depth) -> object:
         if is_library(cls):
             return self._library_class(cls, depth)
-        members = {name: it for name, it in vars(cls).items() if name not in _FILLED_IN_BY_PYTHON}
+        members = {name: it for name, it in vars(cls).items() if name not in _IGNORED_MEMBERS}
         if depth is _Depth.EXACT and "__overloads__" in members:
             raise Unnameable(cls)
+        folded = {name: it for name, it in members.items() if not _is_data(name, it)}
+        folded.update(members.get("_member_map_", {}) if isinstance(cls, enum.EnumType) else {})
         return (
-            cls.__qualname__,
+            (cls.__name__, cls.__qualname__),
             self._refer_to_all((type(cls), *cls.__mro__[1:]), depth),
-            self._refer_by_name(members, depth),
+            self._refer_by_name(folded if depth is _Depth.EXACT else members, depth),
             self._refer_by_name(vars(cls).get("__annotations__", {}), depth),
         )
 
@@ -328,7 +321,7 @@ class Fingerprint:
         if not (base := next((it for it in _SEQUENCES if issubclass(kind, it)), None)):
             return None
         items = list(base.__iter__(container))
-        if depth is _Depth.EXACT and base in (tuple, frozenset):
+        if depth is _Depth.EXACT and base is tuple:
             return self._refer_to_all(items, depth)
         if base in (set, frozenset):  # whose order is a matter of chance
             return sorted({type(item).__name__ for item in items})
@@ -361,10 +354,9 @@ class Fingerprint:
         return None  # a plan can only guard its class, and pass it on
 
 
-@weakly_cached
-def _digests(code: types.CodeType) -> dict[str, bytes]:
-    """By file, since code from different ones can be equal."""
-    return {}
+def _is_data(name: str, member: object) -> bool:
+    """Of a class. A plan reads such a member as it runs."""
+    return not (hasattr(type(member), "__get__") or is_dunder(str(name)) or name == "_fields")
 
 
 def _is_fixed(member: tuple[str, object]) -> bool:
@@ -383,24 +375,3 @@ def _held_by(value: Any) -> tuple[object, ...]:
         return (value.cell_contents,)
     except ValueError:
         return ()
-
-
-def _spell(constant: Any) -> object:
-    """A scalar, or a constant of some code, in a form whose `repr` tells it from any other."""
-    match constant:
-        case np.generic():
-            return constant.dtype.char, constant.dtype.str, constant.tobytes()
-        case int():
-            return type(constant).__name__, hex(constant)
-        case tuple():
-            return [*map(_spell, constant)]
-        case frozenset():
-            return "set", sorted(map(repr, map(_spell, constant)))
-        case types.CodeType() as code:
-            return (
-                (code.co_qualname, code.co_firstlineno, code.co_flags, code.co_code),
-                (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars),
-                (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount),
-                (code.co_exceptiontable, code.co_linetable, _spell(code.co_consts)),
-            )
-    return (constant,)

@@ -11,10 +11,10 @@ import io
 import operator
 import pickle
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FunctionType, NoneType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +26,16 @@ _VALUES = frozenset({NoneType, bool, int, float, complex, bytes, tuple, slice, r
 _OWN_PACKAGES = ("recursive.core.", "recursive.annotations.")
 
 
+class Call:
+    """It is loaded as its result."""
+
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        self._parts = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._parts
+
+
 class Pickler(pickle.Pickler):
     """`shared` are the objects that each process has one of, by name."""
 
@@ -34,7 +44,12 @@ class Pickler(pickle.Pickler):
         self._file, self.fingerprint = file, fingerprint
         self.named: dict[int, object] = {}
         """The objects that it has named by their numbers."""
+        self._stand_ins: dict[int, Call] = {}
         self._shared = {id(value): name.encode() for name, value in shared.items()}
+
+    def replace(self, value: object, function: Callable[..., object], *arguments: object) -> None:
+        """Load what this call gives in place of the value, which must stay alive till then."""
+        self._stand_ins.setdefault(id(value), Call(function, *arguments))
 
     def dumps(self, value: object) -> bytes:
         self.dump(value)
@@ -44,9 +59,11 @@ class Pickler(pickle.Pickler):
         """A string stands for itself, interned, because native code compares names by address."""
         if (kind := type(value)) is str:
             return value
+        if id(value) in self._stand_ins:
+            return self._stand_ins[id(value)]
         if id(value) in self._shared:
             return self._shared[id(value)]
-        if kind in _VALUES or issubclass(kind, np.dtype | np.generic) or kind is _Owned:
+        if kind in _VALUES or issubclass(kind, np.dtype | np.generic):
             return None
         if id(value) not in self.fingerprint.numbers and (
             kind in (operator.itemgetter, frozenset) or _is_own(value)
@@ -63,8 +80,6 @@ class Pickler(pickle.Pickler):
         elif issubclass(kind, np.number | np.bool) and type(value.item()) in _VALUES:
             if value.dtype.kind != "m":  # a duration has a unit too
                 return kind, (value.item(),)
-        elif kind is _Owned:
-            return value.cls, (value.items,)
         elif kind in (*_VALUES, operator.itemgetter, FunctionType) or issubclass(kind, type):
             return NotImplemented
         elif issubclass(kind, enum.Enum):
@@ -78,6 +93,16 @@ class Pickler(pickle.Pickler):
             return _restore, (kind, *((name, getattr(value, name)) for name in fields))
         raise Unnameable(kind)
 
+    def by_attributes(self, value: object) -> tuple[Any, ...]:
+        """How to pickle an object of ours that owns the lists, sets and dicts that have no name."""
+        return _restore, (type(value), *((k, self._owned(it)) for k, it in vars(value).items()))
+
+    def _owned(self, value: Any) -> object:
+        is_named = id(value) in self._stand_ins or id(value) in self.fingerprint.numbers
+        if is_named or type(value) not in (list, set, dict):
+            return value
+        return Call(type(value), tuple(value.items() if type(value) is dict else value))
+
 
 class IdentityPickler(Pickler):
     """For what holds the `id`s of objects, and can do no harm. Equal values give equal bytes."""
@@ -89,28 +114,12 @@ class IdentityPickler(Pickler):
     def reducer_override(self, value: Any) -> Any:
         """Mutable records are copied too."""
         is_record = hasattr(type(value), "__dataclass_fields__") and hasattr(value, "__dict__")
-        return by_attributes(value) if is_record else super().reducer_override(value)
+        return self.by_attributes(value) if is_record else super().reducer_override(value)
 
     def persistent_id(self, value: Any) -> object:
         if type(value) is int and value in self.fingerprint.numbers:
             return ~self.fingerprint.numbers[value]
         return super().persistent_id(value)
-
-
-def by_attributes(value: object) -> tuple[Any, ...]:
-    """How to pickle an object of ours which is the only holder of its lists, sets and dicts."""
-    return _restore, (type(value), *((name, _owned(it)) for name, it in vars(value).items()))
-
-
-class _Owned(NamedTuple):
-    cls: type
-    items: tuple[object, ...]
-
-
-def _owned(value: Any) -> object:
-    if type(value) is dict:
-        return _Owned(dict, tuple(value.items()))
-    return _Owned(type(value), tuple(value)) if type(value) in (list, set) else value
 
 
 def _restore(cls: type, *attributes: tuple[str, object]) -> object:
@@ -143,6 +152,8 @@ class Unpickler(pickle.Unpickler):
             return sys.intern(name)
         if type(name) is bytes:
             return self._shared[name.decode()]
+        if type(name) is not int:
+            return name  # a stand-in has made it
         return self._objects[name] if name >= 0 else id(self._objects[~name])
 
 

@@ -13,12 +13,14 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from recursive.core.backends.cpython import tables
-from recursive.core.backends.llvm import cache
+from recursive.core.base.assumptions import Assumptions
+from recursive.core.base.call_profile import VERSION
 from recursive.core.base.program import Program
 from recursive.core.base.tracebacks import takes_over
-from recursive.core.persistence import pickling, versions
+from recursive.core.persistence import pickling
 from recursive.core.persistence.fingerprints import Fingerprint
 from recursive.core.runtime.shared_cache import Decision
+from recursive.core.support import disk, versions
 from recursive.core.support.locking import on_demand
 from recursive.core.support.stack import deep_stack
 
@@ -43,10 +45,10 @@ class DiskCache:
         if self._is_on:
             with deep_stack(), pickling.unless_impossible():
                 key = self._key_of_checks(receiver)
-        if not key or cache.read(key) is None:
+        if not key or disk.read(key) is None:
             checks()
             if key:
-                cache.write(key, b"")
+                disk.write(key, b"")
 
     def find(self, state: object, arguments: Sequence[object], is_sure: bool) -> list[Decision]:
         """The plans that may fit the call or, if `is_sure`, those made for one just like it."""
@@ -61,7 +63,7 @@ class DiskCache:
 
     def add(self, state: object, arguments: Sequence[object], decision: Decision) -> None:
         """The plan must not have run yet, or the arguments may have changed."""
-        if self._is_on:
+        if self._is_on and self._is_untaught(decision.assumptions):
             with deep_stack(), pickling.unless_impossible():
                 from recursive.core.runtime import plan_pickling
 
@@ -69,21 +71,22 @@ class DiskCache:
                 entry = plan_pickling.dumps(decision, fingerprint.copy(), self._shared)
                 key = self._key(fingerprint, state)
                 variants = dict.fromkeys([_Variant(fingerprint.sizes, entry), *_read(key)])
-                cache.write(key, pickle.dumps([*map(tuple, variants)][:_MAX_VARIANTS]))
+                disk.write(key, pickle.dumps([*map(tuple, variants)][:_MAX_VARIANTS]))
 
     @property
     def _is_on(self) -> bool:
-        return self._fn.__code__ is self._code and cache.may_skip_compiler()
+        return self._fn.__code__ is self._code and disk.may_skip_compiler()
 
     def _key_of_checks(self, receiver: object) -> str | None:
         fingerprint = Fingerprint(self._fn, receiver)
         return self._key(fingerprint, "checks") if fingerprint.is_complete else None
 
     def _key(self, fingerprint: Fingerprint, state: object) -> str:
-        frozen = sorted((cls.__qualname__, name) for cls, name in self._program.frozen)
+        frozen = sorted((cls.__qualname__, name) for cls, name in list(self._program.frozen))
+        classes = frozen, sorted(cls.__qualname__ for cls in list(self._program.with_mode))
         spelled = pickling.IdentityPickler(fingerprint.copy()).dumps(state)
         return ascii(
-            (versions.of_environment(), fingerprint.digest, self._options, frozen, spelled)
+            (versions.of_environment(), fingerprint.digest, self._options, classes, spelled)
         )
 
     def _restore(self, variants: Sequence[_Variant], fingerprint: Fingerprint) -> list[Decision]:
@@ -93,11 +96,18 @@ class DiskCache:
                 plan, profile = pickling.unseal(variant.entry, fingerprint.copy(), self._shared)
                 self._program.classes.update(plan.assumptions.classes)
                 found.append(Decision(plan, profile, plan.assumptions))
-        return found
+        return [decision for decision in found if self._is_untaught(decision.assumptions)]
+
+    def _is_untaught(self, assumptions: Assumptions) -> bool:
+        """A plan with traps goes to and from the disk only until some trap has been taken."""
+        has_traps = any(VERSION in names.values for names in assumptions.names.values())
+        return not (
+            has_traps and any(it.call_profile.traps_taken for it in self._program.functions)
+        )
 
 
 def _read(key: str) -> list[_Variant]:
-    return [*map(_Variant._make, pickle.loads(entry))] if (entry := cache.read(key)) else []
+    return [*map(_Variant._make, pickle.loads(entry))] if (entry := disk.read(key)) else []
 
 
 class PickledResumes:
@@ -105,6 +115,8 @@ class PickledResumes:
 
     def __init__(self, pickled: bytes, program: Program, *objects: tuple[int, object]) -> None:
         self._pickled, self._program, self._objects = pickled, program, objects
+        self.version = {VERSION: object()}
+        """The plan assumes it in place of the versions of its functions' call profiles."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PickledResumes, (self._pickled, self._program, *self._objects)
@@ -113,7 +125,12 @@ class PickledResumes:
     def all(self) -> Sequence[Callable[..., Any]]:
         shared: Mapping[str, object] = {**tables.SHARED, "program": self._program}
         with deep_stack():
-            return tuple(pickling.Unpickler(self._pickled, dict(self._objects), shared).load())
+            profiles, resumes = pickling.Unpickler(
+                self._pickled, dict(self._objects), shared
+            ).load()
+        for profile in profiles:
+            profile.followers.append(self.version)
+        return tuple(resumes)
 
 
 class LateResume:

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from recursive.core.base.assumptions import definition_parts
-from recursive.core.base.function import CallSlot
+from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.program import Program, code_key
 from recursive.core.base.tracebacks import EMISSION
 from recursive.core.objects.introspection import cells_of
 from recursive.core.objects.stored import stored_in
+from recursive.core.runtime.binder import binder_for, parameters_of
+from recursive.core.runtime.disk_cache import DiskCache
 from recursive.core.runtime.floor import Cases, Floor
 from recursive.core.runtime.plan_cache import PlanCache
 from recursive.core.runtime.residual import Residual
@@ -133,10 +135,12 @@ class Entry(CallSlot):
         self._fn, self.optimize, self._parts = fn, optimize, definition_parts(fn)
         super().__init__(self._bind_and_run)
         self._compilation = compilation
-        compilation.program.function(fn)
         residual, shared, cases = compilation.for_entry(fn)
         meter, floor = compilation.program.meter, self._floor(cases)
-        self.cache = PlanCache(residual, meter, shared, floor, optimize, require_native)
+        program, self._disk = compilation.program, None
+        if optimize and self._has_source and not program.sandbox:
+            self._disk = DiskCache(fn, program, require_native)
+        self.cache = PlanCache(residual, meter, shared, floor, optimize, require_native, self._disk)
 
     def _floor(self, cases: Cases) -> Floor | None:
         """A generator's work is done after its call, and so would not be seen."""
@@ -153,13 +157,7 @@ class Entry(CallSlot):
 
     @on_demand
     def call(self) -> Callable[..., Any]:
-        """A function of its own, so that recursive calls do not come through the entry."""
-        from recursive.core.base.function import Function
-        from recursive.core.runtime.regions import forwarding
-
-        stub = Function(self.function.program, self.graph, self.function.bindings)
-        stub.install(forwarding(self.graph, self.cache))
-        return stub.closure_like(self._fn)
+        return binder_for(self._fn, self.cells, self.cache)
 
     def _bind_and_run(self, /, *args: Any, **kwargs: Any) -> Any:
         self.run = self.call
@@ -167,11 +165,21 @@ class Entry(CallSlot):
 
     def check(self, receiver: object, path: str) -> None:
         """Compile what the function is sure to run, and raise for any of it that cannot."""
-        with (program := self._compilation.program).compiling():
-            from recursive.core.base.entry_checks import check_reach
+        program = self._compilation.program
 
-        program.function(self._fn)
-        check_reach(program, self._fn, receiver, path=path)
+        def checks() -> None:
+            with program.compiling():
+                from recursive.core.base.entry_checks import check_reach
+
+            program.function(self._fn)
+            check_reach(program, self._fn, receiver, path=path)
+
+        if self._disk:
+            program.hierarchy.explore(self._fn)
+            program.see(receiver)
+            self._disk.run_unless_passed(checks, receiver)
+        else:
+            checks()
 
     @property
     def is_current(self) -> bool:
@@ -180,15 +188,12 @@ class Entry(CallSlot):
 
     @property
     def _has_source(self) -> bool:
-        """Then its code has the parameters and the cells of its graph."""
+        """Then its code has the cells in the order of its graph."""
         return not (stored_in(self._fn.__globals__) or EMISSION in self._fn.__globals__)
 
     @property
     def parameters(self) -> list[str]:
-        code, variadic = self._fn.__code__, inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-        if self._has_source and not code.co_flags & variadic:
-            return [*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
-        return [*self.graph.signature.parameters]
+        return [name for name, _ in parameters_of(self._fn.__code__)]
 
     @property
     def cells(self) -> list[object]:
@@ -197,7 +202,7 @@ class Entry(CallSlot):
         return [cells[name] for name in (cells if self._has_source else self.graph.free_variables)]
 
     def clear(self) -> None:
-        """Start again, and borrow nothing from other modules."""
+        """Start again, and borrow nothing from other modules or processes."""
         program, fn = self._compilation.program, self._fn
         function = functools.partial(program.function_of, self._parts[0], fn.__globals__)
         with program.lock:

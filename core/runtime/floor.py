@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.base.function import CallSlot
+from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.program import Program
 from recursive.core.base.trials import ORIGINAL, WATCHED, Trial
 from recursive.core.objects.kinds import Kinds, extent_of

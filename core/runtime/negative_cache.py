@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from recursive.core.base.function import CallSlot
+from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.tracebacks import takes_over
 from recursive.core.objects.kinds import Kinds, kinds_of
 

@@ -1,6 +1,6 @@
 """The plans of one graph, and what happens to a call that none of them fits.
 
-    run -> plan -> plan -> negative cache -> _miss -> the shared cache -> the compiler
+    run -> plan -> plan -> negative cache -> _miss -> the shared cache -> the disk -> the compiler
                                   |            |
                                   +------------+----> the residual code, or the floor
 
@@ -19,16 +19,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recursive.core.base.assumptions import Assumptions
-from recursive.core.base.function import CallSlot
+from recursive.core.base.call_slot import CallSlot
+from recursive.core.base.profile import Profile
 from recursive.core.base.tracebacks import takes_over
 from recursive.core.base.trials import Meter
 from recursive.core.objects.kinds import Kinds, outline_of
+from recursive.core.runtime.disk_cache import DiskCache
 from recursive.core.runtime.floor import Floor
 from recursive.core.runtime.negative_cache import NegativeCache, link_in_python
 from recursive.core.runtime.plan import Plan
 from recursive.core.runtime.residual import Residual
 from recursive.core.runtime.shared_cache import Decision, SharedCache, State
-from recursive.core.specialise.speculation import Profile
 from recursive.core.support import metrics
 from recursive.core.support.errors import CompileError, CompilerWarning, ScriptError
 from recursive.core.support.float_errors import why_observed
@@ -71,14 +72,22 @@ class PlanCache(CallSlot):
         floor: Floor | None = None,
         optimize: bool = True,
         require_native: bool = False,
+        disk: DiskCache | None = None,
     ) -> None:
         self._meter, self._optimize, self._require_native = meter, optimize, require_native
         self._warms_up = residual.is_inner and not _has_loop(residual.graph)
-        self.reset(residual, shared, floor)
+        self.reset(residual, shared, floor, disk)
 
-    def reset(self, residual: Residual, shared: SharedCache | None, floor: Floor | None) -> None:
+    def reset(
+        self,
+        residual: Residual,
+        shared: SharedCache | None,
+        floor: Floor | None,
+        disk: DiskCache | None = None,
+    ) -> None:
         self._residual, self._shared, self._floor = residual, shared or SharedCache(), floor
         self._profile = Profile()
+        self._disk = disk
         self._rejected: set[int] = set()
         """The digests of the plans that have not paid."""
         self.plans: list[Plan] = []
@@ -116,7 +125,7 @@ class PlanCache(CallSlot):
     def prepare(self, arguments: Sequence[object]) -> None:
         """Compile now, and run nothing."""
         with COMPILER:
-            if self._compile(arguments):
+            if self._take_stored(arguments) or self._compile(arguments):
                 self.misses += 1
                 self._prepared += 1
 
@@ -151,6 +160,11 @@ class PlanCache(CallSlot):
         chain = self.run
         for decision in self._shared.find(self._state()):
             if (result := self._borrow(decision, arguments)) is not _NO_FIT:
+                return result
+        for decision in self._stored(arguments):
+            state = self._state()
+            if (result := self._borrow(decision.copy(), arguments)) is not _NO_FIT:
+                self._note_found(state, decision)
                 return result
         with COMPILER:
             is_stale = self.run != chain  # another thread has decided something meanwhile
@@ -194,6 +208,28 @@ class PlanCache(CallSlot):
                 self.misses += 1
             else:
                 self._count(self.negative.kinds_of(arguments), plan)
+
+    def _state_on_disk(self) -> object:
+        return self._profile.copy(), len(self.plans), self._retirements
+
+    def _stored(self, arguments: Sequence[object], is_sure: bool = False) -> list[Decision]:
+        found = self._disk.find(self._state_on_disk(), arguments, is_sure) if self._disk else []
+        return [it for it in found if it.plan and it.plan.digest not in self._rejected]
+
+    def _take_stored(self, arguments: Sequence[object]) -> bool:
+        """With no call to try it by, only a plan made for a call just like this will do."""
+        if self._obstacle() or not (found := self._stored(arguments, is_sure=True)):
+            return False
+        self._note_found(self._state(), found[0])
+        plan, self._profile, _ = found[0]
+        assert plan
+        self._add(plan)
+        return True
+
+    def _note_found(self, state: State, decision: Decision) -> None:
+        assert decision.plan
+        metrics.count(decision.plan.name, "plans found on disk")
+        self._shared.add(state, decision)
 
     def _count(self, kinds: Kinds, plan: Plan | None) -> None:
         was_known = kinds in self.negative
@@ -275,7 +311,7 @@ class PlanCache(CallSlot):
         from recursive.core.analysis import savings
         from recursive.core.runtime import plans
 
-        state, is_inner = self._state(), self._residual.is_inner
+        state, on_disk, is_inner = self._state(), self._state_on_disk(), self._residual.is_inner
         result = plans.analyse(self.function, self.graph, arguments, self._profile)
         if not (result.returns or result.graph_breaks):  # this call raises, but others need not
             return None
@@ -291,7 +327,9 @@ class PlanCache(CallSlot):
             may_lose = savings.may_lose(result.graph) and not self._require_native
             crossing = savings.CROSSING if is_inner else 0 if may_lose else None
             self._add(plan := plans.build(result, crossing))
-            self._shared.add(state, Decision(plan, self._profile, result.assumptions))
+            self._shared.add(state, decision := Decision(plan, self._profile, result.assumptions))
+            if self._disk:
+                self._disk.add(on_disk, arguments, decision)
             return plan
         self._remember({state, self._state()}, failure, result.assumptions)
         return None
@@ -347,7 +385,7 @@ class PlanCache(CallSlot):
     @takes_over
     def _side_exit(self, plan: Plan, resume: Callable[..., object], *arguments: object) -> object:
         """Resume in the base tier, and retire a plan that exits often. Raising does not count."""
-        metrics.count(self.graph.qualified_name, "side exits")
+        metrics.count(plan.name, "side exits")
         if plan.has_subroutines:
             self._stop_recursing()
         result = resume(*arguments)
@@ -361,7 +399,7 @@ class PlanCache(CallSlot):
         """For a plan that keeps exiting, or has lost time. The next one guesses less."""
         with COMPILER:
             if plan in self.plans:
-                metrics.count(self.graph.qualified_name, "plans retired")
+                metrics.count(plan.name, "plans retired")
                 self._retirements += 1
                 self._rejected.add(plan.digest)
                 self._profile.trusts_examples = False

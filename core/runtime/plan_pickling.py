@@ -7,11 +7,12 @@ which the frontend makes the same in every process.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from types import MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from recursive.core.analysis.liveness import ResumePoint
 from recursive.core.analysis.reachability import all_nodes
+from recursive.core.base.call_profile import VERSION, CallProfile
 from recursive.core.base.function import Function
 from recursive.core.base.program import Program
 from recursive.core.ir import Node
@@ -20,6 +21,7 @@ from recursive.core.objects.libraries import is_library_namespace
 from recursive.core.ops import python
 from recursive.core.persistence import pickling
 from recursive.core.persistence.fingerprints import Fingerprint, Unnameable
+from recursive.core.rules.into_python.outlining import stub_for
 from recursive.core.runtime.disk_cache import LateResume, PickledResumes
 from recursive.core.runtime.shared_cache import Decision
 from recursive.core.specialise.boxing import WriteBack
@@ -32,77 +34,90 @@ def dumps(decision: Decision, fingerprint: Fingerprint, shared: Mapping[str, Any
     assert plan
     if not assumptions.hold():
         raise Unnameable("another thread has changed the code")
-    fingerprint.require_names(assumptions.names.values())
+    program: Program = shared["program"]
+    trapped = [it for it in program.functions if id(it.call_profile.version) in assumptions.names]
+    fingerprint.require_names(it for it in assumptions.names.values() if VERSION not in it.values)
     resumes = tuple(filter(_is_resume, plan.native.constants))
+
     pickler = _PlanPickler(fingerprint, shared)
-    later = PickledResumes(pickler.dumps(resumes), shared["program"], *pickler.named.items())
+    for function in trapped:
+        pickler.name_call_profile(function)
+    pickled = pickler.dumps((tuple(it.call_profile for it in trapped), resumes))
+    later = PickledResumes(pickled, program, *pickler.named.items())
+
     pickler = _PlanPickler(fingerprint, shared)
-    pickler.recipes.update((id(it), (LateResume, (later, i))) for i, it in enumerate(resumes))
+    for position, resume in enumerate(resumes):
+        pickler.replace(resume, LateResume, later, position)
+    for function in trapped:
+        pickler.replace(function.call_profile.version, getattr, later, "version")
     pickles = pickler.dumps(plan), pickling.IdentityPickler(fingerprint).dumps(profile)
     return pickling.seal(fingerprint, *pickles)
 
 
 def _is_resume(constant: object) -> bool:
-    return type(constant.__self__ if type(constant) is MethodType else constant) is Resume
+    return issubclass(type(constant.__self__ if type(constant) is MethodType else constant), Resume)
 
 
 class _PlanPickler(pickling.Pickler):
     def __init__(self, fingerprint: Fingerprint, shared: Mapping[str, Any]) -> None:
         super().__init__(fingerprint, shared)
-        self.recipes: dict[int, tuple[Any, ...]] = {}
-        """How to make some objects again, by their identities."""
-        self._roots: set[Function] = set()
+        self._functions: set[Function] = set()
 
     def persistent_id(self, value: Any) -> object:
-        return None if _is_resume(value) else super().persistent_id(value)
+        if type(value) is Function:
+            self._name_function(value)
+        elif type(value) is MethodType and _is_resume(value):
+            self.replace(value, getattr, value.__self__, value.__name__)
+        return super().persistent_id(value)
 
     def reducer_override(self, value: Any) -> Any:
-        if (kind := type(value)) is Function:
-            return self._function(value)
-        if id(value) in self.recipes:
-            return self.recipes[id(value)]
-        if kind is MethodType:
-            return getattr, (value.__self__, value.__name__)
-        if kind in (Resume, WriteBack):
-            return pickling.by_attributes(value)
+        if issubclass(kind := type(value), Resume | WriteBack):
+            return self.by_attributes(value)
         if kind is ResumePoint:
             return ResumePoint, (value.node, value.entry)
         if kind is Record:  # which only tells one shared object from another
             return object, ()
         return super().reducer_override(value)
 
-    def _function(self, function: Function) -> tuple[Any, ...]:
-        """From now on, its graph and its nodes can be named too."""
+    def name_call_profile(self, function: Function) -> None:
+        """With the sites and the stubs that its traps refer to."""
+        self._name_function(function)
+        self.replace(profile := function.call_profile, getattr, function, "call_profile")
+        for node in function.graph.body.walk():
+            self.replace(profile.site(node), CallProfile.site, profile, node)
+        for key, stub in profile.code.items():
+            if type(stub) is FunctionType and type(key) is tuple:
+                self.replace(stub, stub_for, function, *key)
+                self.replace(stub.__globals__, getattr, stub, "__globals__")
+
+    def _name_function(self, function: Function) -> None:
+        """With its graph and its nodes."""
+        if function in self._functions:
+            return
         if not (origin := function.program.origin_of(function)):
             raise Unnameable(function)
-        (root, code), namespace = origin, function.namespace
-        self.recipes[id(function.graph)] = getattr, (function, "graph")
-        if root not in self._roots:
-            self._roots.add(root)
-            nodes = _Nodes(root)
+        self._functions.add(function)
+        self.replace(function.graph, getattr, function, "graph")
+        root, code = origin
+        if function is root:
+            self.replace(root, *_way_to(root, code))
+            nodes = pickling.Call(_nodes_of, root)
             for position, node in enumerate(all_nodes(root.graph)):
-                self.recipes[id(node)] = _node, (nodes, position, node.op.name)
-        if function is not root:
-            closures = (node for node in all_nodes(root.graph) if node.op is python.CLOSURE)
-            return _nested, (
-                root,
-                next(it for it in closures if it.attrs["graph"] is function.graph),
-            )
-        if not is_library_namespace(namespace):
-            return Program.function_of, (root.program, code, namespace)
-        if getattr(fn := look_up(namespace["__name__"], code.co_qualname), "__code__", 0) is code:
-            return Program.function, (root.program, fn)
-        raise Unnameable(function)
+                self.replace(node, _node, nodes, position, node.op.name)
+        else:
+            self._name_function(root)
+            for node in all_nodes(root.graph):
+                if node.op is python.CLOSURE and node.attrs["graph"] is function.graph:
+                    self.replace(function, _nested, root, node)
 
 
-class _Nodes:
-    """It is loaded as the list of a function's nodes."""
-
-    def __init__(self, function: Function) -> None:
-        self._function = function
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _nodes_of, (self._function,)
+def _way_to(function: Function, code: CodeType) -> tuple[Any, ...]:
+    """A library's function is part of some rule, and so is in no fingerprint."""
+    if not is_library_namespace(namespace := function.namespace):
+        return Program.function_of, function.program, code, namespace
+    if getattr(fn := look_up(namespace["__name__"], code.co_qualname), "__code__", None) is code:
+        return Program.function, function.program, fn
+    raise Unnameable(function)
 
 
 def _nodes_of(function: Function) -> list[Node]:

@@ -10,8 +10,8 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from recursive.core.base.assumptions import Assumptions
+from recursive.core.base.profile import Profile
 from recursive.core.runtime.plan import Plan
-from recursive.core.specialise.speculation import Profile
 
 _MAX_DECISIONS = 256
 _MAX_FOR_ONE_KEY = 16

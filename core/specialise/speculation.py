@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from recursive.annotations.join import join
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Type
-from recursive.core.base.profile import Profile as Profile
 from recursive.core.ir import Node
 from recursive.core.specialise.outcomes import Restart, TooLarge, Unroll
 

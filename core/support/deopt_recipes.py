@@ -70,3 +70,11 @@ def flatten(inputs: Sequence[RecipeStep], outputs: Sequence[RecipeStep]) -> Flat
         tuple(step.constant for step in constants),
         tuple((None if it.function is pack else it.function, picker(it.arguments)) for it in calls),
     )
+
+
+class Unwinding(BaseException):
+    """The side exit of a subroutine, on its way to the plan's own. It is never raised.
+
+    Its `args` are the deopt state's `_resume` and the arguments for that. Native code can make an
+    exception with no bytecode, and so with no signal handler in between.
+    """

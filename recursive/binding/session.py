@@ -25,13 +25,13 @@ from recursive.core.objects.arrays import Array
 from recursive.core.objects.directives import is_exported
 from recursive.core.objects.instances import PLAIN, SCALARS, attributes
 from recursive.core.objects.mro import class_members
-from recursive.core.support.locking import COMPILER, compiler_at_work
+from recursive.core.runtime import Executor
+from recursive.core.support.locking import COMPILER
 from recursive.core.support.sealed import is_sealed
 from recursive.slots import RECORDS, ModuleRecord, Place, path_in_model, slots_of
 
 if TYPE_CHECKING:
     from recursive.core.objects.stored import Marshaller, Policy
-    from recursive.core.runtime import Executor
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,6 @@ class Session:
     def __init__(
         self, options: Options, executor: Executor | None = None, sandbox: Policy | None = None
     ) -> None:
-        with compiler_at_work():  # or a fork could leave its child with half an import
-            from recursive.core.runtime import Executor  # late: it brings in libcst and llvmlite
-
         self.options = options
         self.check_types, self.optimize = options.check_types, options.optimize
         self.executor = executor or Executor(

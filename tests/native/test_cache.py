@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from recursive.core.backends.llvm import cache
+from recursive.core.support import disk
 
 PROGRAM = """
 import numpy as np, recursive
@@ -40,29 +40,29 @@ def test_a_second_process_generates_no_code(folder):
 
 @pytest.mark.parametrize("damage", [lambda b: b[:-1], lambda b: b"", lambda b: b[:-1] + b"!"])
 def test_a_damaged_entry_is_made_again(folder, damage):
-    cache.cached("key", lambda: b"first")
+    disk.cached("key", lambda: b"first")
     (entry,) = folder.iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
-    assert cache.cached("key", lambda: b"second") == b"second"
-    assert cache.cached("key", lambda: b"third") == b"second"
+    assert disk.cached("key", lambda: b"second") == b"second"
+    assert disk.cached("key", lambda: b"third") == b"second"
 
 
 def test_a_folder_that_cannot_be_made_or_trusted_is_not_used(folder):
     folder.touch()
-    assert cache.cached("key", lambda: b"code") == b"code"
+    assert disk.cached("key", lambda: b"code") == b"code"
     folder.unlink()
-    cache.cached("key", lambda: b"planted")
+    disk.cached("key", lambda: b"planted")
     folder.chmod(0o777)
-    assert cache.cached("key", lambda: b"code") == b"code"
+    assert disk.cached("key", lambda: b"code") == b"code"
 
 
 def test_the_least_recently_used_entries_go(folder, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 2500)
-    monkeypatch.setattr(cache, "_WRITES_BETWEEN_TRIMS", 1)
+    monkeypatch.setattr(disk, "MAX_BYTES", 2500)
+    monkeypatch.setattr(disk, "_WRITES_BETWEEN_TRIMS", 1)
     for key in "ab":
-        cache.cached(key, lambda: bytes(1000))
+        disk.cached(key, lambda: bytes(1000))
     for entry in folder.iterdir():
         os.utime(entry, (0, 0))
-    cache.cached("a", bytes)
-    cache.cached("c", lambda: bytes(1000))
-    assert [len(cache.cached(key, bytes)) for key in "acb"] == [1000, 1000, 0]
+    disk.cached("a", bytes)
+    disk.cached("c", lambda: bytes(1000))
+    assert [len(disk.cached(key, bytes)) for key in "acb"] == [1000, 1000, 0]

@@ -14,8 +14,9 @@ import numpy as np
 
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import I32, I64, Local, Pointer, Reg
-from recursive.core.backends.llvm.runtime import Builtin, Linked, class_of, length_of, tuple_item
-from recursive.core.base.function import CallSlot
+from recursive.core.backends.llvm.linker import Linked
+from recursive.core.backends.llvm.runtime import Builtin, class_of, length_of, tuple_item
+from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.trials import ORIGINAL, WATCHED, Trial
 from recursive.core.objects.kinds import SIZED, Kinds
 

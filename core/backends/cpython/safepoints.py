@@ -19,14 +19,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeGuard
 
-import numpy as np
-
 from recursive.core.analysis import heap_effects, queries
 from recursive.core.backends.cpython import assumptions, error_state, fields, tables
 from recursive.core.backends.cpython.calling import Link, SharedWord
 from recursive.core.backends.cpython.comparisons import are_interchangeable, checksum, is_method
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import BOOL, I64, Local, Pointer, Reg
+from recursive.core.backends.llvm.linker import Scratch
 from recursive.core.backends.llvm.runtime import (
     Runtime,
     catch,
@@ -214,7 +213,7 @@ def _table_of_reads(prologue: Sequence[Node], owners: dict[Value, int]) -> tuple
         if found := _read_of(node):
             kind, function, constants = found
             owner = owners.setdefault(node.inputs[0], len(owners))
-            words = np.array([*[0] * fields.MEMORY_WORDS, owner, kind], np.int64)
+            words = Scratch(*[0] * fields.MEMORY_WORDS, owner, kind)
             table.append((words, function, constants, _label(node)))
     return tuple(table)
 

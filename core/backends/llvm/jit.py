@@ -14,8 +14,9 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.core.backends.llvm import cache, optimiser
+from recursive.core.backends.llvm import optimiser
 from recursive.core.backends.llvm.linker import Import, Loaded, link
+from recursive.core.support import disk
 from recursive.core.support.locking import COMPILER
 
 _REVISION = 3
@@ -91,7 +92,7 @@ def _toolchain() -> str:
 
 
 def _object_code(text: str, digest: bytes) -> bytes:
-    code = _recent.pop(digest, None) or cache.cached(
+    code = _recent.pop(digest, None) or disk.cached(
         _toolchain() + text, lambda: machine().emit_object(optimise(text))
     )
     _recent[digest] = code

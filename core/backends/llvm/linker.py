@@ -82,11 +82,14 @@ def _address_of(code: Loaded, export: int) -> int:
 
 
 class Scratch(np.ndarray[Any, Any]):
-    """Words in a table that code keeps from call to call. They are zero in each new process."""
+    """Words in a table that code keeps from call to call. Each process starts from `initial`."""
 
-    def __new__(cls, count: int) -> Scratch:
-        (words := super().__new__(cls, (count,), np.int64)).fill(0)
+    initial: tuple[int, ...]
+
+    def __new__(cls, *initial: int) -> Scratch:
+        words = super().__new__(cls, (len(initial),), np.int64)
+        words[:] = words.initial = tuple(map(int, initial))
         return words
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scratch, (len(self),)
+        return Scratch, self.initial

@@ -27,8 +27,7 @@ from recursive.core.backends.llvm.emit import (
     Pointer,
     Reg,
 )
-from recursive.core.backends.llvm.linker import Import, Scratch
-from recursive.core.backends.llvm.linker import Linked as Linked
+from recursive.core.backends.llvm.linker import Import, Linked, Scratch
 
 Build = TypeVar("Build", bound=Callable[..., Any])
 
@@ -104,7 +103,7 @@ class Runtime(Code):
 
     def scratch(self, count: int) -> Pointer:
         """An array of so many words, which start as zero and last from call to call."""
-        return self.object(Scratch(count))
+        return self.object(Scratch(*[0] * count))
 
     def link(self, name: str, find: Callable[..., int | None], *arguments: Hashable) -> str:
         """Give a name to the C function at `find(*arguments)`."""

@@ -1,4 +1,4 @@
-"""Machine code and whole plans on disk, so that a later process need not make them again.
+"""The cache on disk, so that a later process need not make machine code and plans again.
 
 An entry is a checksum and its contents, named by a digest of all that went into it. It appears by
 a rename, so processes need no lock. Whatever goes wrong here costs only a recompile.
@@ -17,6 +17,8 @@ from recursive.core.support.metrics import count
 from recursive.core.support.switches import is_on
 
 MAX_BYTES = 256 << 20
+_LEAST_BYTES = 1024
+"""What an entry counts as, so that their number is bounded too."""
 _SUFFIX = ".code"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _WRITES_BETWEEN_TRIMS = 64
@@ -101,7 +103,7 @@ def _trim(folder: Path) -> None:
     for path in folder.glob(f"*{_SUFFIX}"):
         with contextlib.suppress(OSError):  # another process may be trimming too
             status = path.stat()
-            entries.append((status.st_mtime_ns, status.st_size, path))
+            entries.append((status.st_mtime_ns, max(status.st_size, _LEAST_BYTES), path))
     kept = 0
     for _, size, path in sorted(entries, reverse=True):
         if (kept := kept + size) > MAX_BYTES:

@@ -184,7 +184,7 @@ def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
     if isinstance(index, int):
         return parts[index]
     type = table_type(cx, parts)
-    has_rows = all(isinstance(it, Record) and it.cls is list and not it.pointer for it in parts)
+    has_rows = all(map(_is_list, parts))
     unroll_loop_behind(cx, index, SHORT_LOOP if type or has_rows else MAX_UNROLLED)
     if not type:
         return _select(cx, parts, index, 0)
@@ -194,6 +194,12 @@ def item(cx: Context, sequence: Symbol, index: Size) -> Symbol:
         return ir.emit(objects.LOAD_ITEM, [table, index], type)
     table = cx.loader.table(constants)
     return ir.cast(ir.emit(arrays.ELEMENT, [table, index], Scalar(type.dtype.type)), type)
+
+
+def _is_list(symbol: Symbol) -> bool:
+    if isinstance(symbol, Value):
+        return symbol.type == Instance(list)
+    return isinstance(symbol, Record) and symbol.cls is list
 
 
 def _character(cx: Context, text: Symbol, index: Size) -> Symbol:

@@ -63,6 +63,9 @@ CODE_POINT = Op("code_point")
 """`code_point(string, index)`, with an `int` that is known to be in range."""
 CHARACTER = Op("character", Effect.ALLOCATES, traits=Trait.OWNS_RESULT)
 """`character(code_point)`: the string. It goes if only its code point is used."""
+SUBSTRING = Op("substring", Effect.ALLOCATES, traits=Trait.OWNS_RESULT)
+"""`substring(string, start, stop)`, with bounds that are not negative."""
+JOIN_STRINGS = Op("join_strings", Effect.ALLOCATES, traits=Trait.OWNS_RESULT)
 
 SAME = Op("same")
 """`same(a, b)`: `a is b`."""

@@ -114,6 +114,16 @@ def test_a_loop_that_needs_its_letters_is_unrolled():
     assert plans_for(weigh, [(X, "abcabc"), (X, "ccbbaab"), (X, "abcabc")]) == 2
 
 
+def test_slices_and_sums_of_many_strings():
+    def search(text, pattern):
+        hits = 0
+        for i in range(-3, len(text) + 3):
+            hits += text[i : i + len(pattern)] == pattern
+        return hits, "<" + text[-50:] + pattern[:-1] + text[5:2]
+
+    assert plans_for(search, [(word, word[3:6]) for word in WORDS]) <= 14
+
+
 def test_letters_as_keys():
     places = {"a": 0, "b": 1, "é": 2}
 

@@ -160,6 +160,19 @@ def _character(frame: PlanFrame, node: Node) -> Held:
     return frame.own(frame.rt.call("PyUnicode_FromOrdinal", code), node.result)
 
 
+@RULES.of(objects.SUBSTRING)
+def _substring(frame: PlanFrame, node: Node) -> Held:
+    text, *bounds = node.inputs
+    made = frame.rt.call("PyUnicode_Substring", frame.pointer(text), *map(frame.reg, bounds))
+    return frame.own(made, node.result)
+
+
+@RULES.of(objects.JOIN_STRINGS)
+def _join_strings(frame: PlanFrame, node: Node) -> Held:
+    made = frame.rt.call("PyUnicode_Concat", *map(frame.pointer, node.inputs))
+    return frame.own(made, node.result)
+
+
 @RULES.of(objects.SAME)
 def _same(frame: PlanFrame, node: Node) -> Held:
     a, b = node.inputs

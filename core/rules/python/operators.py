@@ -56,6 +56,8 @@ def binary(cx: Context, operator: Operator, left: Symbol, right: Symbol) -> Symb
         left, right = cx.loader.foldable([left, right])
     if _is_cheap_to_fold(plain, left, right) and (folded := fold(plain.reference, [left, right])):
         return folded
+    if plain.symbol == "+" and (text := strings.joined(cx, left, right)):
+        return text
     with cx.atomically():
         if _is_python_number(left) and _is_python_number(right):
             return numbers.binary(cx, plain, left, right)

@@ -1,4 +1,4 @@
-"""Strings that are known only at run time: comparing them, searching them, `ord` and `chr`.
+"""Strings that are known only at run time: comparisons, slices, `+`, `ord` and `chr`.
 
 A string from outside is a constant only while it is short and has not varied. It becomes one
 again where an op needs its value: see `Loader.pin` and `Loader.foldable`.
@@ -13,7 +13,7 @@ from recursive.core.analysis.queries import inputs_of
 from recursive.core.ir import Value
 from recursive.core.ops import elementwise, objects
 from recursive.core.ops.python import COMPARISONS, Operator
-from recursive.core.rules import Context, Size, Symbol, rule
+from recursive.core.rules import Context, Size, Symbol, is_default, rule
 from recursive.core.rules.numpy.ufuncs import UFUNC_OF
 from recursive.core.rules.registry import fold
 from recursive.core.specialise import sequences, symbols
@@ -52,6 +52,29 @@ def contains(cx: Context, container: Symbol, item: Symbol) -> Condition | None:
         return None
     ir = cx.ir
     return ir.negate(ir.all(ir.negate(ir.equal(code, ord(it))) for it in container.value))
+
+
+def sliced(cx: Context, text: Symbol, part: Symbol) -> Symbol | None:
+    """None unless `part` is a slice of ints with no step."""
+    if not (cx.target.keeps_objects and symbols.is_built(part, slice)):
+        return None
+    ir, (start, stop, step) = cx.ir, map(cx.member, part.parts)
+    if not is_default(step):
+        return None
+    length = sequences.length(cx, text)
+
+    def bound(given: Symbol, default: Size) -> Size:
+        index = default if is_default(given) else sequences.as_index(cx, given)
+        return ir.select(ir.less(index, 0), ir.maximum(ir.add(index, length), 0), index)
+
+    return ir.emit(objects.SUBSTRING, [cx.box(text), bound(start, 0), bound(stop, length)], STRING)
+
+
+def joined(cx: Context, left: Symbol, right: Symbol) -> Symbol | None:
+    """`left + right`, unless a loop may repeat it: only Python can grow a string in place."""
+    if cx.rolled or not (is_string(left) and is_string(right) and cx.target.keeps_objects):
+        return None
+    return cx.ir.emit(objects.JOIN_STRINGS, [cx.box(left), cx.box(right)], STRING)
 
 
 def _code_point(symbol: Symbol) -> Size | None:

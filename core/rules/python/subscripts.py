@@ -39,6 +39,9 @@ def get_item(cx: Context, container: Symbol, key: Symbol) -> Symbol:
         if cx.target.keeps_objects and indexing.is_integer(key := cx.member(key)):
             return sequences.item(cx, container, _position(cx, container, key))
         container, key = cx.loader.foldable([container, key])
+        is_constant = symbols.is_static(container) and symbols.is_static(key)
+        if not is_constant and (part := strings.sliced(cx, container, key)):
+            return part
     if _has_constant_items(container) and (folded := fold(lambda c, k: c[k], [container, key])):
         return folded
     if class_of(container) in joins.BY_SUBSCRIPT:

@@ -6,7 +6,7 @@ user declares is looser, and never picks a representation.
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -83,9 +83,11 @@ class Instance(Type):
     """An object of exactly this class, held by reference."""
 
     cls: type
+    dtype: DType | None = field(default=None, compare=False)
+    """For messages: that of the example, if this is an array with no machine form."""
 
     def __str__(self) -> str:
-        return self.cls.__name__
+        return self.cls.__name__ + ("" if self.dtype is None else f" of {self.dtype}")
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,7 +32,7 @@ def type_of(value: Any) -> Type:
         return Array(value.dtype, value.shape, layout, value.flags.writeable)
     if is_singleton(value):
         return Singleton(value)
-    return Instance(cls)
+    return Instance(cls, value.dtype if cls is np.ndarray else None)
 
 
 def _is_machine_array(array: np.ndarray[Any, Any]) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from recursive.annotations.types import Array, Scalar
 from recursive.core.analysis.queries import all_nodes
 from recursive.core.ir import Block, Effect, Graph, Node
+from recursive.core.objects.array_subclasses import Subclassed
 from recursive.core.ops import arrays, checks, control, kernels, objects, routines, subroutines
 from recursive.core.ops.elementwise import Elementwise
 
@@ -19,6 +20,8 @@ CROSSING = 60
 """The cost of a call into a plan from Python code."""
 
 _PYTHON_OP, _NUMPY_SCALAR_OP, _VIEW, _ARRAY_OP = 25, 60, 100, 400
+_SUBCLASS = 800
+"""What it costs more than NumPy to make an array of a subclass."""
 _BY_OP = {
     subroutines.CALL: 60,
     routines.PYTHON_CALL: -250,
@@ -44,6 +47,8 @@ def saving(block: Block) -> int:
 def _saving(node: Node) -> int:
     if "_cost" in node.attrs:
         return -node.attrs["_cost"]
+    if node.op is objects.CALL_BUILTIN and isinstance(node.attrs["function"], Subclassed):
+        return -_SUBCLASS
     if node.op in _BY_OP:
         return _BY_OP[node.op]
     if node.op is kernels.TILES:

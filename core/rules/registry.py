@@ -215,6 +215,20 @@ def _is_pure(callee: object) -> bool:
     return owner is str or owner is math or Fact.PURE.holds_for(callee)
 
 
+def home_of(callee: Any) -> str:
+    """The name of the module that a function, a method or an attribute belongs to."""
+    owner = getattr(callee, "__objclass__", None) or getattr(callee, "__self__", None) or callee
+    if isinstance(owner, np.ufunc):
+        return "numpy"
+    return (
+        owner.__name__ if type(owner) is types.ModuleType else str(getattr(owner, "__module__", ""))
+    )
+
+
+def has_rule(callee: object) -> bool:
+    return _rule_of(callee) is not None
+
+
 def is_written_in_python(function: types.FunctionType) -> bool:
     """Whether this is one of the library's algorithms, which are inlined like user code."""
     return str(function.__module__).startswith(f"{__package__}.")

@@ -7,6 +7,7 @@ large as it has seen, and for many times as many calls as it took.
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
@@ -58,6 +59,12 @@ class Floor:
         if case.trial.choice == ORIGINAL:
             return self._original(*arguments[self._cell_count :])
         return case.trial.watch(residual.run, *arguments)
+
+    def takes(self, kinds: Kinds, arguments: Sequence[object]) -> bool:
+        """Whether `run` would call the original."""
+        if not (case := self._cases.get(kinds)) or case.trial.choice != ORIGINAL:
+            return False
+        return all(map(operator.le, map(extent_of, arguments), case.limits.tolist()))
 
     def age(self, kinds: Kinds, calls: int) -> None:
         """So many more calls have been made, and the state may have changed."""

@@ -80,6 +80,9 @@ class NegativeCache:
         """Count a call, unless it is time to try compiling again."""
         return (counter := self._counters.get(kinds)) is not None and next(counter.ticks, False)
 
+    def would_skip(self, kinds: Kinds) -> bool:
+        return (counter := self._counters.get(kinds)) is not None and counter.calls < counter.until
+
     def add(self, kinds: Kinds) -> None:
         """Count a call that got no plan, and wait longer before the next attempt."""
         if kinds not in self and len(self._counters) >= _MAX_KINDS:

@@ -24,16 +24,19 @@ from recursive.core.base.profile import Profile
 from recursive.core.base.tracebacks import takes_over
 from recursive.core.base.trials import Meter
 from recursive.core.objects.kinds import Kinds, outline_of
+from recursive.core.runtime import refusals
 from recursive.core.runtime.disk_cache import DiskCache
 from recursive.core.runtime.floor import Floor
 from recursive.core.runtime.negative_cache import NegativeCache, link_in_python
 from recursive.core.runtime.plan import Plan
+from recursive.core.runtime.refusals import Refusal
 from recursive.core.runtime.residual import Residual
 from recursive.core.runtime.shared_cache import Decision, SharedCache, State
 from recursive.core.support import metrics
 from recursive.core.support.errors import CompileError, CompilerWarning, ScriptError
 from recursive.core.support.float_errors import why_observed
 from recursive.core.support.locking import COMPILER
+from recursive.core.support.remedies import Remedy
 from recursive.core.support.stack import deep_stack
 
 if TYPE_CHECKING:
@@ -56,7 +59,6 @@ _CALLS_TO_FORGET = 4096
 """After so many, a failure is tried again even if nothing is seen to have changed."""
 _SIDE_EXIT, _PROMISE = 2000, 5000
 """In nanoseconds: the cost of an exit, and what code that is warming up is hoped to save."""
-_EXITING = "most calls have left native code by a side exit"
 _FORBIDDEN = "`require_native=True` forbids leaving native code; `explain` lists all such places"
 _NO_FIT = object()
 
@@ -121,6 +123,19 @@ class PlanCache(CallSlot):
             from recursive.core.runtime import plans
 
             return plans.analyse(self.function, self.graph, arguments, self._profile.copy())
+
+    def why_not_again(self, arguments: Sequence[object], digest: int) -> Refusal | None:
+        """What earlier calls would hold against a plan with this digest."""
+        lost = (plan.digest for plan in self.plans if plan.native.has_lost)
+        if digest in (*self._rejected, *lost):
+            return refusals.EXITING
+        is_waiting = self.negative.would_skip(self.negative.kinds_of(arguments))
+        has_failed = self._known_failure(self._failure_key(arguments))
+        return refusals.WAITING if is_waiting or has_failed else None
+
+    def runs_original(self, arguments: Sequence[object]) -> bool:
+        """Whether the floor would take this call, if it had no plan."""
+        return bool(self._floor and self._floor.takes(self.negative.kinds_of(arguments), arguments))
 
     def prepare(self, arguments: Sequence[object]) -> None:
         """Compile now, and run nothing."""
@@ -218,7 +233,8 @@ class PlanCache(CallSlot):
 
     def _take_stored(self, arguments: Sequence[object]) -> bool:
         """With no call to try it by, only a plan made for a call just like this will do."""
-        if self._obstacle() or not (found := self._stored(arguments, is_sure=True)):
+        self._make_room()
+        if self.obstacle() or not (found := self._stored(arguments, is_sure=True)):
             return False
         self._note_found(self._state(), found[0])
         plan, self._profile, _ = found[0]
@@ -255,14 +271,13 @@ class PlanCache(CallSlot):
     def _compile(self, arguments: Sequence[object]) -> Plan | None:
         self._stock = iter(())
         self._make_room()
-        if obstacle := self._obstacle():
-            self._give_up(obstacle)
+        if obstacle := self.obstacle():
+            self._give_up(obstacle.reason)
             return None
         failure = self._failure_key(arguments)
-        for known in self._shared.find((self._state(), failure)):
-            if known.assumptions.hold():
-                self._profile = known.profile
-                return None
+        if known := self._known_failure(failure):
+            self._profile = known.profile
+            return None
         with deep_stack():  # which fails, as Python would, at the stack's end
             self._meter.epoch += 1
             try:
@@ -270,7 +285,7 @@ class PlanCache(CallSlot):
             except ScriptError:
                 raise
             except Exception as fault:  # nothing has run yet, and the base tier needs none of this
-                reason = f"the compiler failed on `{self.graph.qualified_name}` ({fault!r})"
+                reason = refusals.failure(self.graph.qualified_name, fault).reason
                 self._give_up(reason)
                 warnings.warn(f"{self.graph.span}: {reason}, so NumPy runs it", CompilerWarning, 1)
                 self._decline(set())
@@ -282,29 +297,36 @@ class PlanCache(CallSlot):
         calls = self.negative.limit(self.negative.kinds_of(arguments))
         return max(calls, _CALLS_TO_FORGET - 1), outline_of(self.negative.without_texts(arguments))
 
+    def _known_failure(self, failure: Hashable) -> Decision | None:
+        known = self._shared.find((self._state(), failure))
+        return next((decision for decision in known if decision.assumptions.hold()), None)
+
     def _remember(self, states: set[State], failure: Hashable, assumptions: Assumptions) -> None:
         for state in states:
             self._shared.add((state, failure), Decision(None, self._profile, assumptions))
 
     def _make_room(self) -> None:
         """A plan for code that has been redefined stays till now, in case the old code returns."""
-        if len(self.plans) >= MAX_PLANS and self._evictions < _MAX_EVICTIONS:
-            for plan in [plan for plan in self.plans if not plan.assumptions.hold()]:
-                self._evictions += 1
-                self._remove(plan)
+        for plan in self._outdated() if len(self.plans) >= MAX_PLANS else ():
+            self._evictions += 1
+            self._remove(plan)
 
-    def _obstacle(self) -> str | None:
+    def _outdated(self) -> list[Plan]:
+        may_evict = self._evictions < _MAX_EVICTIONS
+        return [plan for plan in self.plans if may_evict and not plan.assumptions.hold()]
+
+    def obstacle(self) -> Refusal | None:
         """Why no plan should be made now, whatever the code is."""
         if not self._optimize:
-            return "nothing is native with `optimize=False`"
+            return refusals.UNOPTIMISED
         if reason := why_observed():
-            return reason
-        if len(self.plans) >= MAX_PLANS:
-            return f"these arguments fit none of the {MAX_PLANS} plans that a function may have"
+            return Refusal(reason, Remedy.ERRORS)
+        if len(self.plans) >= MAX_PLANS and not self._outdated():
+            return refusals.crowded(MAX_PLANS)
         if self._retirements >= _MAX_RETIREMENTS:
-            return _EXITING
+            return refusals.EXITING
         if any(p.tried_by == threading.get_ident() and not p.native.hits for p in self.plans):
-            return "these arguments do not fit the plan that was made for them"
+            return refusals.MISFIT
         return None
 
     def _make_plan(self, arguments: Sequence[object], failure: Hashable) -> Plan | None:
@@ -321,7 +343,7 @@ class PlanCache(CallSlot):
         if result.graph_breaks or (is_inner and not savings.is_worthwhile(result.graph)):
             self._decline({graph_break.node for graph_break in result.graph_breaks})
         elif self._rejected and plans.digest(result.graph) in self._rejected:
-            self._give_up(_EXITING)
+            self._give_up(refusals.EXITING.reason)
             self._decline({obstacle.node for obstacle in result.obstacles})
         else:
             may_lose = savings.may_lose(result.graph) and not self._require_native

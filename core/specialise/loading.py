@@ -183,7 +183,7 @@ class Loader:
             number = self._unbox(pointer, assumed or found)
             self._numbers[number] = example
             return number
-        pointer = self._unbox(pointer, Instance(cls))
+        pointer = self._unbox(pointer, found if isinstance(found, Instance) else Instance(cls))
         if cls is str:
             self._strings[pointer] = path, example
         if depth < MAX_DEPTH and (parts := self._take_apart(pointer, [example])):

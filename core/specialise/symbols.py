@@ -17,10 +17,20 @@ import numpy as np
 
 from recursive.annotations.join import members
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.annotations.types import DYNAMIC, Array, Instance, Scalar, Singleton, Type, Union
-from recursive.annotations.values import type_of
+from recursive.annotations.types import (
+    DYNAMIC,
+    Array,
+    DType,
+    Instance,
+    Scalar,
+    Singleton,
+    Type,
+    Union,
+)
+from recursive.annotations.values import is_machine_dtype, type_of
 from recursive.core.ir import Value
 from recursive.core.objects.array_subclasses import Subclassed
+from recursive.core.objects.instances import look_up
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.outcomes import Undecided, Unsupported
 from recursive.core.support.remedies import Remedy
@@ -215,10 +225,19 @@ def is_atom(symbol: Symbol) -> bool:
 
 def describe(symbol: Symbol) -> str:
     if isinstance(symbol, Value):
-        if symbol.type == Instance(np.ndarray):
-            return "an array that is not of aligned real numbers in native byte order"
+        if isinstance(symbol.type, Instance) and symbol.type.cls is np.ndarray:
+            return _describe_array(symbol.type.dtype)
         return f"`{symbol.type}`"
     return f"`{class_of(symbol).__name__}`"
+
+
+def _describe_array(dtype: DType | None) -> str:
+    if dtype is None:
+        return "an array that is not of aligned real numbers in native byte order"
+    if is_machine_dtype(dtype):
+        return f"an unaligned array of `{dtype}`"
+    note = " with metadata" * bool(dtype.metadata) + " in swapped byte order" * (not dtype.isnative)
+    return f"an array of `{dtype}`{note}"
 
 
 def remedy_for(symbol: Symbol) -> Remedy:
@@ -227,8 +246,8 @@ def remedy_for(symbol: Symbol) -> Remedy:
         return Remedy.REWRITE
     if not isinstance(symbol, Value):
         return Remedy.about(class_of(symbol))
-    classes = [kind.cls for kind in members(symbol.type) if isinstance(kind, Instance)]
-    return Remedy.DTYPE if classes == [np.ndarray] else Remedy.first(*map(Remedy.about, classes))
+    kinds = [kind for kind in members(symbol.type) if isinstance(kind, Instance)]
+    return Remedy.first(*(Remedy.about(it.cls if it.dtype is None else it.dtype) for it in kinds))
 
 
 def no_native_form(*words: str | Symbol) -> Unsupported:
@@ -254,6 +273,14 @@ def same_constant(a: object, b: object) -> bool:
 
 
 def name_of(callee: object) -> str:
+    """As the user would import it, without the private modules on the way."""
     name = str(getattr(callee, "__qualname__", None) or getattr(callee, "__name__", callee))
-    module = getattr(callee, "__module__", None) or "builtins"
-    return name if module == "builtins" else f"{module}.{name}"
+    module = str(getattr(callee, "__module__", None) or "builtins")
+    path, outermost = module.removeprefix("_").split("."), name.partition(".")[0]
+    homes = [".".join(path[:end]) for end in range(1, len(path) + 1)]
+    original = look_up(module, outermost)
+    if isinstance(callee, np.ufunc):  # which may not know its module
+        homes, original = ["numpy", "scipy.special"], callee
+    public = (it for it in homes if original is not None and look_up(it, outermost) is original)
+    module = next(public, module)
+    return name if module in ("builtins", "__main__") else f"{module}.{name}"

@@ -121,14 +121,15 @@ class ScriptCallable(functools.partial[Any], Scripted):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """What would run natively for these arguments, and why the rest would not."""
+        from recursive.core.runtime.forecast import forecast
         from recursive.report import Report
 
         call = self.admit(*args, **kwargs)
         if not call.dispatcher.is_compiled:
             return Report(call.dispatcher.fn.__qualname__, call.dispatcher.why_uncompiled)
         entry = self.entry_of(call.dispatcher)
-        result = entry.cache.analyse(entry.flatten(call.args, call.kwargs))
-        return Report(entry.graph.qualified_name, result, entry.optimize)
+        found = forecast(entry.cache, entry.flatten(call.args, call.kwargs))
+        return Report(entry.graph.qualified_name, found, entry.optimize)
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:
         """Specialise for these arguments now, so that the first call is quick. Runs nothing."""

@@ -14,10 +14,11 @@ from recursive.core.drawing.steps import SourcePlace, find_kernels, find_steps
 from recursive.core.ir import Graph
 from recursive.core.ops import routines
 from recursive.core.passes.memory import heap_allocations
+from recursive.core.runtime.forecast import Forecast
 from recursive.core.specialise.findings import GraphBreak
-from recursive.core.specialise.specialiser import Specialised
 from recursive.report import page, text
 from recursive.report.findings import Findings, Note, Obstacle
+from recursive.report.heat import runs_of
 from recursive.report.listings import list_functions
 
 _ROUTINES = {
@@ -32,15 +33,14 @@ _ROUTINES = {
 class Report:
     """The result of `explain`. If a function is not compiled, `outcome` says why."""
 
-    def __init__(self, name: str, outcome: Specialised | str, optimize: bool = True) -> None:
-        result, self._why = (None, outcome) if isinstance(outcome, str) else (outcome, "")
-        self.name, self._result, self._optimize = name, result, optimize
+    def __init__(self, name: str, outcome: Forecast | str, optimize: bool = True) -> None:
+        forecast, self._why = (None, outcome) if isinstance(outcome, str) else (outcome, "")
+        result = forecast.result if forecast else None
+        self.name, self._forecast, self._optimize = name, forecast, optimize
         self.graph: Graph | None = result.graph if result else None
-        graph_breaks = result.obstacles if result else ()
-        by_line = {(str(found.span), found.reason): found for found in graph_breaks}
-        self.graph_breaks: list[GraphBreak] = list(by_line.values())
+        self.graph_breaks: list[GraphBreak] = _hottest_first(forecast) if forecast else []
         """What stays outside native code, each with its `span` and `reason`."""
-        self.fully_native = optimize and bool(result and result.returns) and not graph_breaks
+        self.fully_native = optimize and bool(result and result.returns) and not self.graph_breaks
         self.raises = bool(result and result.only_raises)
         """Whether the types and shapes alone show that the call ends in an exception."""
 
@@ -63,12 +63,13 @@ class Report:
     @cached_property
     def _findings(self) -> Findings:
         findings = Findings(self.name, self.fully_native, self._summary())
-        if not (result := self._result):
+        if not (forecast := self._forecast):
             return findings
-        is_compiled = self._optimize and not self.raises
-        findings.functions = list_functions(result, is_compiled)
-        if is_compiled:
-            findings.obstacles = sorted(map(_obstacle, self.graph_breaks), key=lambda it: it.place)
+        result, may_compile = forecast.result, self._optimize and not self.raises
+        is_compiled = may_compile and not (forecast.refusal or forecast.runs_original)
+        findings.functions = list_functions(result, forecast.hidden.obstacles, is_compiled)
+        if may_compile:
+            findings.obstacles = [*map(_obstacle, self.graph_breaks)]
         if is_compiled and result.visits:  # one that was too large has no typed graph
             findings.graph, findings.ir = find_steps(result.graph), str(result.graph)
         if is_compiled and not result.graph_breaks:
@@ -77,18 +78,33 @@ class Report:
         return findings
 
     def _summary(self) -> str:
-        if not (result := self._result):
+        if not (forecast := self._forecast):
             return f"{self.name} is not fully native: it {self._why}"
+        result = forecast.result
         if not self._optimize:
             return f"{self.name} runs through NumPy, because of `optimize=False`"
         if self.raises:
             where = f", at {result.visits[-1].node.span}" if result.visits else ""
             return f"{self.name} raises an exception for these arguments{where}"
+        if forecast.refusal:
+            return f"{self.name} runs in Python: {forecast.refusal.reason}"
+        if forecast.runs_original:
+            return f"{self.name} runs as plain Python, since compiling gains nothing"
         if self.graph_breaks:
             count = len({str(graph_break.span) for graph_break in self.graph_breaks})
             lines = f"{count} lines need" if count > 1 else "1 line needs"
             return f"{self.name} is not fully native: {lines} Python and NumPy"
         return f"{self.name} is fully native"
+
+
+def _hottest_first(forecast: Forecast) -> list[GraphBreak]:
+    found = [*forecast.result.obstacles, *forecast.hidden.obstacles]
+    runs = runs_of([*forecast.result.visits, *forecast.hidden.visits])
+    found.sort(key=lambda it: (-runs.get(it.span, 1), it.span.source.path, it.span.line))
+    by_line: dict[tuple[str, str], GraphBreak] = {}
+    for obstacle in filter(None, [forecast.refusal, *found]):
+        by_line.setdefault((str(obstacle.span), obstacle.reason), obstacle)
+    return list(by_line.values())
 
 
 def _obstacle(graph_break: GraphBreak) -> Obstacle:

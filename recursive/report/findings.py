@@ -79,7 +79,7 @@ class Findings:
     @property
     def has_regions(self) -> bool:
         """As opposed to one plan, which may make calls to NumPy."""
-        return bool(self.obstacles) and not self.is_one_plan
+        return bool(self.obstacles) and not self.is_one_plan and self.marks() != ["numpy"]
 
     def obstacles_at(self, file: str, line: int) -> list[Obstacle]:
         return [it for it in self.obstacles if (it.place.file, it.place.line) == (file, line)]

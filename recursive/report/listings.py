@@ -11,7 +11,7 @@ from recursive.core.ir import Graph, Node, Source, Span, Value
 from recursive.core.ops import control, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.runtime.regions import find_regions
-from recursive.core.specialise.findings import Visit
+from recursive.core.specialise.findings import GraphBreak, Visit
 from recursive.core.specialise.patterns import JoinFailure
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.symbols import Known, Symbol, class_of, is_tuple, scalar_type
@@ -24,10 +24,12 @@ _MOST_SHOWN = 4
 _METHODS = ("method", "builtin_function_or_method", "function")
 
 
-def list_functions(result: Specialised, is_compiled: bool) -> list[Listing]:
+def list_functions(
+    result: Specialised, hidden: Sequence[GraphBreak], is_compiled: bool
+) -> list[Listing]:
     """In the order in which they are first called. A nested function is part of its outer one."""
     marks: dict[tuple[str, int], Mark] = {}
-    for span, mark in _marks(result):
+    for span, mark in _marks(result, hidden):
         key = span.source.path, span.line
         worst = max(marks.get(key, mark), mark, key=[*MEANINGS].index)
         marks[key] = worst if is_compiled else "numpy"
@@ -49,7 +51,7 @@ def list_functions(result: Specialised, is_compiled: bool) -> list[Listing]:
     ]
 
 
-def _marks(result: Specialised) -> Iterator[tuple[Span, Mark]]:
+def _marks(result: Specialised, hidden: Sequence[GraphBreak]) -> Iterator[tuple[Span, Mark]]:
     residual = _residual(result)
     for visit in result.visits:
         if visit.node.op in _NO_WORK or _is_implicit_return(visit):
@@ -58,7 +60,7 @@ def _marks(result: Specialised) -> Iterator[tuple[Span, Mark]]:
             yield visit.node.span, "numpy"
         else:
             yield visit.node.span, "later" if visit.is_undecided else "native"
-    yield from ((graph_break.span, "numpy") for graph_break in result.obstacles)
+    yield from ((graph_break.span, "numpy") for graph_break in (*result.obstacles, *hidden))
 
 
 def _is_implicit_return(visit: Visit) -> bool:

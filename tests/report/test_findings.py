@@ -92,7 +92,7 @@ def count_down(n):
     ("function", "remedy"),
     [
         (lambda x: opaque(x), "remove `@ignore`"),
-        (lambda x: count_down(int(x[0, 0])), "as a loop, with a list"),
+        (lambda x: count_down(int(x[0, 0])), "as a loop, with an array"),
         (lambda x: x.sum(axis=int(x[0, 0])), "a `Final` attribute"),
         (lambda x: x.astype(np.float16), "float32 or float64"),
         (lambda x: f"{x}", "text and logging"),
@@ -103,7 +103,7 @@ def count_down(n):
         (lambda x: repr(x), "text and logging"),
         (lambda x: np.kron(x.T, x), "np.ascontiguousarray"),
         (lambda x: np.diagonal(x[None]), "write it in that form"),
-        (lambda x: RNG.gamma(2.0), "docs/support.md"),
+        (lambda x: RNG.gamma(2.0), "`size=`"),
         (lambda x: np.fft.rfft(x), "docs/support.md"),
     ],
 )

@@ -1,6 +1,7 @@
 """Memory maps and ordinary subclasses of `ndarray` are native, and keep NumPy's classes."""
 
 import copy
+import io
 import itertools
 
 import numpy as np
@@ -124,7 +125,7 @@ def recurrence(x, y):
 
 def choice(x, y):
     picked = x if x[0, 0] > y[0, 0] else y[1:]
-    return picked, x if y[0, 0] > 0 else np.ones((6, 3)), isinstance(picked, np.memmap)
+    return picked, x if y[0, 0] > 0 else np.ones((6, 3)), type(picked) is np.ndarray
 
 
 def side_exit(x, y):
@@ -243,3 +244,43 @@ def test_classes_with_behaviour_of_their_own():
     assert_same(chain, lambda seed: data(seed).view(Counted), is_native=False)
     assert_same(chain, lambda seed: data(seed).view(Clipped))
     assert_same(chain, lambda seed: np.ma.masked_less(data(seed), 0), is_native=False)
+
+
+def halves(x):
+    if len(x) == 1:
+        return x[0]
+    return halves(x[: len(x) // 2]) + halves(x[len(x) // 2 :])
+
+
+@pytest.mark.parametrize("kind", ["mapped", "tagged"])
+def test_other_routes(kind, makers):
+    def spread(x):
+        return float(np.percentile(x[1:], 50)), x[1:]
+
+    def loss(w, x):
+        return (w * np.asarray(x)).sum()
+
+    x, long = makers[kind](), makers[kind]().reshape(-1)
+    recursive.save(recursive.script(choice), stream := io.BytesIO())
+    loaded = recursive.load(io.BytesIO(stream.getvalue()))
+    for fast, plain, args in [
+        (recursive.script(halves), halves, (long,)),
+        (recursive.script(spread), spread, (x,)),
+        (recursive.script(views), views, (x, x)),
+        (loaded, choice, (x, x)),
+    ]:
+        for _ in range(3):
+            assert facts(fast(*args), args) == facts(plain(*args), args)
+    assert recursive.grad(loss)(2.0, x) == data().sum()
+
+
+def test_a_plan_tells_the_kinds_of_array_apart(makers):
+    fast = recursive.script(views)
+    for x in [make() for make in makers.values()] * 2 + [data()]:
+        assert facts(fast(x, x), [x]) == facts(views(x, x), [x])
+
+
+def test_a_read_only_map_stays_so(makers):
+    x = np.load(makers["mapped"]().filename, mmap_mode="r")
+    with pytest.raises(ValueError, match="read-only"):
+        recursive.script(writes)(x, x)

@@ -81,7 +81,7 @@ def test_compiling_and_explaining_call_nothing():
 
 
 def test_require_native_refuses_even_a_trap():
-    with pytest.raises(recursive.CompileError, match="format"):
+    with pytest.raises(recursive.CompileError, match="f-string"):
         recursive.script(watched, require_native=True)(X, 1e9)
 
 

@@ -14,7 +14,7 @@ from recursive.core.ir import Value
 from recursive.core.objects.directives import Marked
 from recursive.core.objects.gradients import ParameterGuard
 from recursive.core.rules.registry import rule
-from recursive.core.specialise import attributes, heap, sequences
+from recursive.core.specialise import attributes, calls, heap, sequences
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.loading import PARTS, Trust, peek
 from recursive.core.specialise.outcomes import Unsupported
@@ -110,13 +110,16 @@ def _has_parameters(cx: Context, guard: Symbol, model: Symbol) -> Symbol:
 
 
 def unmarked(value: Any) -> Any:
-    return np.asarray(value) if isinstance(value, Marked) else value
+    """An array of any subclass as a plain one, which is also what the user's `np.asarray` gave."""
+    return np.asarray(value) if isinstance(value, np.ndarray) else value
 
 
 @rule(unmarked)
 def _unmarked(cx: Context, value: Symbol) -> Symbol:
-    loader = cx.loader
-    if not (isinstance(value, Value) and issubclass(class_of(value), Marked)):
+    loader, cls = cx.loader, class_of(value)
+    if cls is not np.ndarray and issubclass(cls, np.ndarray) and not issubclass(cls, Marked):
+        return calls.call(cx, Known(np.asarray), [value])
+    if not (isinstance(value, Value) and issubclass(cls, Marked)):
         if (
             loader.sees_through_marks
             and holds_array(value)

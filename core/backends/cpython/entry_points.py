@@ -99,19 +99,30 @@ class NativeFunction:
     It holds its code, its constants and its fallback, and does not need this object.
     """
 
-    def __init__(self, name: str, code: Linked, saved: Counter | None = None) -> None:
+    def __init__(
+        self, name: str, code: Linked, saved: Counter | None = None, hits: int = 0
+    ) -> None:
+        """With `hits` below zero, it returns once its guards have passed."""
         self._name, self._code = name, code
         self._saved = np.zeros(1, np.int64) if saved is None else saved
         """By it and its copies, in nanoseconds, if it keeps count."""
         self._callbacks: list[Any] = [_no_fallback, operator.call, _UNREAD]
-        hits = np.zeros(1, np.int64)
-        self.read_hits: Callable[[], int] = hits.item
+        counter = np.full(1, hits, np.int64)
+        self.read_hits: Callable[[], int] = counter.item
         """Gives `hits`, and keeps nothing else alive."""
-        self.builtin = code.builtin(name, self._callbacks, hits, self._saved, takes_keywords=False)
+        self.builtin = code.builtin(
+            name, self._callbacks, counter, self._saved, takes_keywords=False
+        )
 
     def copy(self) -> NativeFunction:
         """The same code, with no hits and no callbacks."""
         return NativeFunction(self._name, self._code, self._saved)
+
+    def fits(self, arguments: Sequence[object]) -> bool:
+        """Whether it would take this call. Nothing runs but its guards."""
+        trial = NativeFunction(self._name, self._code, self._saved.copy(), hits=-2)
+        trial.link(lambda *_: False)
+        return bool(trial.builtin(*arguments))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NativeFunction, (self._name, self._code)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from recursive.core.analysis import queries
 from recursive.core.backends.cpython import boxing
 from recursive.core.backends.cpython.entry_points import FALLBACK, METER, ON_EXIT, NativeFunction
 from recursive.core.backends.cpython.frame import PlanFrame
@@ -10,10 +11,36 @@ from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import I64, Pointer
 from recursive.core.backends.llvm.runtime import Builtin, Runtime, list_item
 from recursive.core.base.trials import MAX_LOSS
-from recursive.core.ir import Graph
+from recursive.core.ir import Block, Graph, Node
 
 _CALLBACKS, _HITS, _SAVED = object(), object(), object()
 """They stand for what each copy of a function has to itself."""
+
+
+class _EntryLowering(PlanLowering):
+    """Ends a trial of the guards where the prologue does: see `NativeFunction.fits`."""
+
+    def __init__(self, frame: PlanFrame) -> None:
+        super().__init__(frame)
+        self._last_guards = queries.prologue(frame.graph)[-1:]
+
+    def block(self, block: Block) -> None:
+        if block is self.frame.graph.body and not self._last_guards:
+            self._end_trial()
+        super().block(block)
+
+    def _node(self, node: Node) -> None:
+        super()._node(node)
+        if node in self._last_guards:
+            self._end_trial()
+
+    def _end_trial(self) -> None:
+        with (rt := self.frame.rt).when(_hits(rt).load() < 0, likely=False):
+            self.frame.returning.jump([rt.retain(rt.object(True))])
+
+
+def _hits(rt: Runtime) -> Pointer:
+    return rt.object(_HITS).pointer_at(abi.NdArray.DATA, I64)
 
 
 def _counters(rt: Runtime) -> list[Pointer]:
@@ -34,8 +61,7 @@ def compile_graph(graph: Graph, crossing: int | None = None) -> NativeFunction:
         rt.give(rt.null())
 
     def count_hits(change: int) -> None:
-        counter = rt.object(_HITS).pointer_at(abi.NdArray.DATA, I64)
-        counter.store(counter.load() + change)
+        (counter := _hits(rt)).store(counter.load() + change)
 
     def miss() -> Pointer:
         count_hits(-1)
@@ -49,6 +75,6 @@ def compile_graph(graph: Graph, crossing: int | None = None) -> NativeFunction:
     frame.credit(-(crossing or 0))
     for position, param in enumerate(params):
         frame.define(param, boxing.read(rt, param.type, rt.arguments.pointer_at(8 * position)))
-    PlanLowering(frame).block(graph.body)
+    _EntryLowering(frame).block(graph.body)
     frame.finish(miss, lambda: list_item(rt.object(_CALLBACKS), ON_EXIT))
     return NativeFunction(graph.name, rt.load())

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import math
 import operator
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -31,7 +30,7 @@ from recursive.core.ir import Value
 from recursive.core.objects.array_subclasses import Subclassed, own_bases
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects, python
-from recursive.core.rules import Context, Size, Symbol, Unsupported, python_calls
+from recursive.core.rules import Context, Size, Symbol, Unsupported, python_calls, registry
 from recursive.core.rules.numpy import indexing
 from recursive.core.specialise import calls, sequences, symbols
 from recursive.core.specialise.boxing import Boxer
@@ -134,11 +133,9 @@ def _plain(cx: Context, symbol: Symbol) -> Symbol:
     return symbol.with_parts(items) if is_tuple(symbol) else sequences.new_list(cx, items)
 
 
-def _computes(callee: Any) -> bool:
-    owner = getattr(callee, "__objclass__", None) or getattr(callee, "__self__", None) or callee
-    name = owner.__name__ if type(owner) is types.ModuleType else getattr(owner, "__module__", "")
-    is_numeric = str(name).partition(".")[0] in ("numpy", "scipy") or owner is math
-    return is_numeric or isinstance(owner, np.ufunc) or any(callee is it for it in _BUILTINS)
+def _computes(callee: object) -> bool:
+    is_numeric = registry.home_of(callee).partition(".")[0] in ("math", "numpy", "scipy")
+    return is_numeric or any(callee is it for it in _BUILTINS)
 
 
 def _arrays_in(cx: Context, given: Sequence[Symbol]) -> Iterator[Symbol]:
@@ -287,7 +284,7 @@ def _stand_in(symbol: Built, probe: Any, position: int) -> Any:
         mapped = probe.view(np.memmap)
         mapped._mmap = position if isinstance(symbol.parts[1], Value) else None
         return mapped
-    members = {"stands_for": cls}
+    members: dict[str, object] = {"stands_for": cls}
     if isinstance(priority := class_member(cls, "__array_priority__"), int | float):
         members["__array_priority__"] = priority
     array = probe.view(type(cls.__name__, (_StandIn,), members))
@@ -346,8 +343,7 @@ def _form(result: Any, operands: Sequence[Any]) -> Any:
 def _draws_globally(function: Any, args: Sequence[Symbol]) -> bool:
     """A trial of such a function would use up the user's random numbers."""
     has_generator = bool(args) and class_of(args[0]) in (np.random.Generator, np.random.RandomState)
-    owner = getattr(function, "__self__", None) or function
-    return str(getattr(owner, "__module__", "")).startswith("numpy.random") and not has_generator
+    return registry.home_of(function).startswith("numpy.random") and not has_generator
 
 
 def _of_one_element(symbol: Symbol) -> Symbol:

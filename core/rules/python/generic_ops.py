@@ -33,6 +33,10 @@ _REMEDIES = {
     python.IMPORT: Remedy.IMPORT,
 }
 """For the ops that have no handler."""
+_WORDS = {
+    **dict.fromkeys((python.FORMAT, python.CONCAT), "an f-string"),
+    **dict.fromkeys((python.SET_GLOBAL, python.DEL_GLOBAL), "changing a global"),
+}
 _BINARY = (*python.BINARY.values(), *python.AUGMENTED.values(), *python.COMPARISONS.values())
 _CELL = "cell_contents"
 
@@ -45,7 +49,8 @@ def _handles(*ops: Op) -> Callable[[Callable[..., Any]], None]:
 def visit(cx: Context, node: Node, *inputs: Symbol) -> Symbols:
     if not (handler := HANDLERS.get(node.op)):
         error, remedy = node.attrs.get("error"), _REMEDIES.get(node.op, Remedy.REWRITE)
-        reason = error.message if error else f"`{node.op.name}` has no native form"
+        what = _WORDS.get(node.op, f"`{node.op.name}`")
+        reason = error.message if error else f"{what} has no native form"
         raise Unsupported(reason, remedy)
     result = handler(cx, node, *inputs)
     return result if isinstance(result, list | tuple) else [result] * len(node.results)

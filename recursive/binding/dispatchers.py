@@ -12,6 +12,8 @@ from inspect import Parameter
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from recursive.annotations.declared import ANYTHING
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.binding.wrappers import CALLEE, Expectation, make_wrapper
@@ -142,10 +144,17 @@ class Dispatcher:
             self.trampoline.aim(entry.cache, entry.cells, expected, by_position)
 
     def _new_trampoline(self) -> Trampoline:
-        marshaller, expose = self._marshaller, self._finish
-        finish = (lambda it: marshaller.outward(expose(it))) if marshaller else expose
+        marshaller, expose, plain = self._marshaller, self._finish, set(PLAIN)
+
+        def finish(result: Any) -> Any:
+            if marshaller:
+                return marshaller.outward(expose(result))
+            if issubclass(type(result), np.ndarray):  # the next of its class can skip this
+                plain.add(type(result))
+            return expose(result)
+
         diverting = marshaller.diverting if marshaller else [False]
-        return Trampoline(self.fn.__name__, self._refresh_and_call, PLAIN, finish, diverting)
+        return Trampoline(self.fn.__name__, self._refresh_and_call, plain, finish, diverting)
 
     def _trampoline_parameters(self) -> Iterator[Expected]:
         for index, (name, parameter) in enumerate(self.signature.python.parameters.items()):

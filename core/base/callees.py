@@ -42,8 +42,8 @@ if TYPE_CHECKING:
     from recursive.core.base.program import Program
 
 _MAX_OVERLOADS = 64
-_RESOLVING = 200
-"""What a call of a Python function costs the base tier over Python, in nanoseconds."""
+_RESOLVING = 400
+"""What a call of a Python function costs the base tier over Python, in nanoseconds, at most."""
 _CONSTRUCT = vars(type)["__call__"]
 
 
@@ -171,8 +171,8 @@ class Callees:
     def _choices(self, fn: FunctionType, compiled: Any) -> tuple[Trial, tuple[Any, Any, None]]:
         """A generator has no trial, since its work is done after its call."""
         emission = getattr(compiled, "__globals__", {}).get(tracebacks.EMISSION)
-        has_original = emission and compiled is not fn and not stored_in(fn.__globals__)
-        if not (self._program.is_metered and has_original) or emission.function.graph.is_generator:
+        is_tried = self._program.is_metered and compiled is not fn and not stored_in(fn.__globals__)
+        if not (emission and is_tried) or emission.function.graph.is_generator:
             return NO_TRIAL, (None, None if compiled is fn else compiled, None)
         if (function := emission.function) not in self._trials:
             may_run_original = functools.partial(self._program.may_run_original, fn.__code__)

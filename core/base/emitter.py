@@ -38,8 +38,9 @@ if TYPE_CHECKING:
     from recursive.core.base.function import Emission
 
 _CELL_ACCESS = (python.CELL_GET, python.CELL_SET, python.CELL_DEL)
-_OVERHEADS = {python.GLOBAL: 20, python.CALL: 30, python.CLOSURE: 400}
-"""In nanoseconds, besides what `resolve` counts."""
+_OVERHEADS = {python.GLOBAL: 40, python.CALL: 40, python.CLOSURE: 400}
+_CLASS_TEST = 50
+"""In nanoseconds, besides what `resolve` counts. They err on the side of the original."""
 _CONVERSIONS = {None: hooks.FORMAT, "s": hooks.STR}
 _HOOKS = {control.WITH: hooks.CONTEXT, python.GETITEM: hooks.ITEM}
 _HOOKS |= dict.fromkeys([python.IN, python.NOT_IN], hooks.MEMBERSHIP)
@@ -58,6 +59,7 @@ class Emitter(PythonWriter):
         self.callees = self.function.program.callees
         self._objects = self.callees.objects
         stored = stored_in(self.function.namespace)
+        self._overhead = 0
         self.archive = id(stored.facts) if stored else None
         self.expected: dict[Value, object] = {}
         """The library object that each value is likely to be. Generated code checks that."""
@@ -120,13 +122,20 @@ class Emitter(PythonWriter):
     def write_nodes(self, nodes: Sequence[Node]) -> None:
         """A function or a loop starts by telling the meter what it costs over plain Python."""
         program, block = self.function.program, nodes[0].parent if nodes else None
-        is_metered = program.is_metered and not self.archive
-        if is_metered and block and _is_repeated(block) and (cost := _overhead(block)):
-            self.out.span, meter = nodes[0].span, self.reference(program.meter)
-            spent = ast.Attribute(meter, "spent", ast.Store())
-            charge = ast.AugAssign(spent, ast.Add(), ast.Constant(cost))
-            self.out.add(ast.If(syntax.attribute(meter, "watchers"), [charge], []))
+        if not (program.is_metered and block) or self.archive:
+            return super().write_nodes(nodes)
+        outer, self._overhead = self._overhead, sum(_OVERHEADS.get(node.op, 0) for node in nodes)
+        start = len(self.out.suite.statements)
         super().write_nodes(nodes)
+        if not _is_repeated(block):
+            outer += self._overhead // 2  # it may not run
+        elif self._overhead:
+            meter = self.reference(program.meter)
+            spent = ast.Attribute(meter, "spent", ast.Store())
+            charge = ast.AugAssign(spent, ast.Add(), ast.Constant(self._overhead))
+            statement = ast.If(syntax.attribute(meter, "watchers"), [charge], [])
+            self.out.suite.statements.insert(start, syntax.locate(statement, nodes[0].span))
+        self._overhead = outer
 
     # Constants and globals
 
@@ -206,10 +215,7 @@ class Emitter(PythonWriter):
     # Operations that may call the user's special methods
 
     def condition(self, value: ast.expr) -> ast.expr:
-        is_negation = isinstance(value, ast.UnaryOp) and isinstance(value.op, ast.Not)
-        if is_negation or isinstance(value, ast.Compare):  # a comparison that needed no dispatch
-            return value
-        return self.adapt(hooks.TRUTH, value)
+        return value if _is_bool(value) else self.adapt(hooks.TRUTH, value)
 
     def iterable(self, value: ast.expr) -> ast.expr:
         return self.adapt(hooks.ITERATION, value)
@@ -326,6 +332,7 @@ class Emitter(PythonWriter):
         return ast.IfExp(self.is_among(first, classes), proxy, again)
 
     def is_among(self, value: ast.expr, classes: set[type] | frozenset[type]) -> ast.expr:
+        self._overhead += _CLASS_TEST
         return syntax.compare(self.helper(type, value), "in", self.reference(classes))
 
     def hold(self, value: ast.expr) -> tuple[ast.expr, ast.expr]:
@@ -452,10 +459,15 @@ def _is_repeated(block: Block) -> bool:
     return not owner or (owner.op in (control.FOR, control.LOOP) and block is owner.blocks[0])
 
 
-def _overhead(block: Block) -> int:
-    """Less its loops. Each arm of a branch counts by half."""
-    inner = (it for node in block.nodes for it in node.blocks if not _is_repeated(it))
-    return sum(_OVERHEADS.get(node.op, 0) for node in block.nodes) + sum(map(_overhead, inner)) // 2
+def _is_bool(value: ast.expr) -> bool:
+    """A comparison counts too, if it needed no dispatch."""
+    match value:
+        case ast.IfExp(body=body, orelse=orelse):
+            return _is_bool(body) and _is_bool(orelse)
+        case ast.BoolOp(values=values):
+            return all(map(_is_bool, values))
+    is_negation = isinstance(value, ast.UnaryOp) and isinstance(value.op, ast.Not)
+    return is_negation or isinstance(value, ast.Compare | ast.Constant)
 
 
 def _is_free(read: Node) -> bool:

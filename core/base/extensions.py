@@ -8,6 +8,7 @@ Calls are found by name, and the answer errs towards yes.
 
 from __future__ import annotations
 
+import builtins
 import dis
 import operator
 from collections import defaultdict
@@ -47,7 +48,7 @@ def needing_base_tier(program: Program) -> set[FunctionType]:
     functions = program.hierarchy.surveyed()
     classes = [base for cls in list(program.classes) for base in user_bases(cls)]
     overloaded = {name for cls in classes for name in vars(cls).get("__overloads__", ())}
-    extended = [fn for fn in functions if _is_extended(program, fn, overloaded)]
+    extended: list[object] = [fn for fn in functions if _is_extended(program, fn, overloaded)]
     if not extended:
         return set()
     callers = _callers(functions, classes)
@@ -138,7 +139,7 @@ def _last_value(fn: FunctionType, steps: Sequence[dis.Instruction]) -> object:
     if last.opname == "LOAD_CONST":
         return last.argval
     if last.opname == "LOAD_GLOBAL":
-        return fn.__globals__.get(last.argval, fn.__builtins__.get(last.argval, ABSENT))
+        return fn.__globals__.get(last.argval, vars(builtins).get(last.argval, ABSENT))
     if last.opname == "LOAD_ATTR" and not last.is_jump_target:
         owner = _last_value(fn, steps[:-1])
         if is_class(owner) or is_module(owner):

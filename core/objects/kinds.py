@@ -16,7 +16,8 @@ from recursive.core.objects.instances import is_module_class
 SIZED = (list, tuple, str, bytes, dict)
 """Each has its length in the same place."""
 _LONGEST_MODE = 32
-_MAX_OUTLINE = 400
+_CONTAINERS = (list, tuple, deque, dict)
+_MAX_OUTLINE, _MAX_SEARCHED = 400, 20_000
 _ITEMS_AT_EACH_END = 3
 
 Kinds = tuple[object, ...]
@@ -71,9 +72,24 @@ def outline_of(arguments: Sequence[object]) -> Hashable:
     return tuple(outline)
 
 
+def instances_near(arguments: Sequence[object]) -> list[object]:
+    """The instances of the user's classes among the nearest objects that the arguments lead to."""
+    seen: dict[int, object] = {}
+    level, room = list(arguments), _MAX_SEARCHED
+    while level := level[:room]:
+        room -= len(level)
+        classes = {
+            cls for cls in set(map(type, level)) if cls in _CONTAINERS or is_module_class(cls)
+        }
+        new = {id(it): it for it in level if type(it) in classes and id(it) not in seen}
+        seen.update(new)
+        level = gc.get_referents(*(it for it in new.values() if extent_of(it) <= room))
+    return [it for it in seen.values() if type(it) not in _CONTAINERS]
+
+
 def _parts(item: Any) -> Iterable[object]:
     """Of a container, one item of each class near its ends, since its length does not matter."""
-    if type(item) in (list, tuple, deque, dict):
+    if type(item) in _CONTAINERS:
         items = item.values() if type(item) is dict else item
         ends = (itertools.islice(it, _ITEMS_AT_EACH_END) for it in (items, reversed(items)))
         return {id(type(part)): part for part in [*itertools.chain(*ends)]}.values()

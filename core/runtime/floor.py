@@ -6,11 +6,11 @@ large as it has seen, and for many times as many calls as it took.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ import numpy as np
 from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.program import Program
 from recursive.core.base.trials import ORIGINAL, WATCHED, Trial
-from recursive.core.objects.kinds import Kinds, extent_of
+from recursive.core.objects.kinds import Kinds, extent_of, instances_near
 from recursive.core.runtime.negative_cache import BackOff
 from recursive.core.support.locking import compiler_at_work, on_demand
 
@@ -48,6 +48,7 @@ Cases = dict[Kinds, _Case]
 class Floor:
     def __init__(self, fn: FunctionType, program: Program, cases: Cases) -> None:
         self._fn, self._program, self._cases = fn, program, cases
+        self._has_settled = False
         self._code, self._cell_count = fn.__code__, len(fn.__closure__ or ())
 
     def run(self, residual: CallSlot, kinds: Kinds, arguments: Sequence[object]) -> Any:
@@ -58,7 +59,11 @@ class Floor:
                 case.reopen()
         if case.trial.choice == ORIGINAL:
             return self._original(*arguments[self._cell_count :])
-        return case.trial.watch(residual.run, *arguments)
+        result = case.trial.watch(residual.run, *arguments)
+        if case.trial.choice != WATCHED and not self._has_settled:
+            self._has_settled = True
+            _compact(arguments)  # again, since regions have been compiled
+        return result
 
     def takes(self, kinds: Kinds, arguments: Sequence[object]) -> bool:
         """Whether `run` would call the original."""
@@ -66,9 +71,12 @@ class Floor:
             return False
         return all(map(operator.le, map(extent_of, arguments), case.limits.tolist()))
 
-    def age(self, kinds: Kinds, calls: int) -> None:
-        """So many more calls have been made, and the state may have changed."""
+    def review(self, kinds: Kinds, arguments: Sequence[object], calls: int) -> None:
+        """After so many calls, this kind still has no plan. The state may have changed."""
+        if calls != 1:
+            _compact(arguments)
         if (case := self._cases.get(kinds)) and case.trial.choice != WATCHED:
+            self._has_settled = True
             case.calls += calls
             if case.calls >= _PATIENCE * case.trial.seen:
                 case.reopen()
@@ -81,18 +89,18 @@ class Floor:
         following: Callable[..., Any],
     ) -> Callable[..., Any]:
         """Native code that does what `run` would, whenever there is a verdict."""
-        with compiler_at_work():
-            from recursive.core.backends.cpython.bypass import Bypass
-
-            case, original = self._case(kinds), (self._original, self._cell_count)
-            link = Bypass(kinds, case.limits, counter, case.trial, residual, *original, following)
-            return link.builtin()
+        case, original = self._case(kinds), (self._original, self._cell_count)
+        fields = kinds, case.limits, counter, case.trial, residual, *original, following
+        link: Callable[..., Any] = _native().Bypass(*fields).builtin()
+        return link
 
     def _case(self, kinds: Kinds) -> _Case:
         if kinds not in self._cases:
             if len(self._cases) >= _MAX_KINDS:
                 self._cases.popitem()
-            trial = Trial(self._program.meter, partial(self._program.may_run_original, self._code))
+            trial = Trial(
+                self._program.meter, functools.partial(self._program.may_run_original, self._code)
+            )
             self._cases[kinds] = _Case(trial, len(kinds))
         return self._cases[kinds]
 
@@ -113,3 +121,18 @@ class Floor:
             return flat
         # In a frame, `*args` comes after the keyword-only parameters.
         return lambda *it: flat(*it[:start], *it[start + 1 : end + 1], it[start], *it[end + 1 :])
+
+
+def _compact(arguments: Sequence[object]) -> None:
+    """Python is about to run on the state, and is slower on what `script` has looked into."""
+    if instances := instances_near(arguments):
+        _native().compactor()(*instances)
+
+
+@functools.cache
+def _native() -> ModuleType:
+    with compiler_at_work():
+        from recursive.core.backends.cpython import bypass
+
+        bypass.prepare()
+        return bypass

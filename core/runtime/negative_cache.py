@@ -45,8 +45,11 @@ class BackOff:
     def calls(self) -> int:
         return self.until - operator.length_hint(self.ticks)
 
-    def extend(self) -> None:
-        calls, self.until = self.calls, min(max(self.until * _RETRY_GROWTH, 1), _LAST_RETRY)
+    def extend(self, at_least: int) -> None:
+        calls, self.until = (
+            self.calls,
+            min(max(self.until * _RETRY_GROWTH, at_least, 1), _LAST_RETRY),
+        )
         self.ticks = itertools.repeat(True, self.until - calls)
 
 
@@ -83,11 +86,11 @@ class NegativeCache:
     def would_skip(self, kinds: Kinds) -> bool:
         return (counter := self._counters.get(kinds)) is not None and counter.calls < counter.until
 
-    def add(self, kinds: Kinds) -> None:
+    def add(self, kinds: Kinds, wait: int = 0) -> None:
         """Count a call that got no plan, and wait longer before the next attempt."""
         if kinds not in self and len(self._counters) >= _MAX_KINDS:
             self.discard(next(reversed(self._counters)))
-        self._counters.setdefault(kinds, BackOff()).extend()
+        self._counters.setdefault(kinds, BackOff()).extend(wait)
         self.skips(kinds)
         for position, kind in enumerate(kinds):
             if type(kind) is tuple and kind[0] is str:

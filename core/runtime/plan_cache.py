@@ -23,7 +23,7 @@ from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.profile import Profile
 from recursive.core.base.tracebacks import takes_over
 from recursive.core.base.trials import Meter
-from recursive.core.objects.kinds import Kinds, outline_of
+from recursive.core.objects.kinds import Kinds, extent_of, outline_of
 from recursive.core.runtime import refusals
 from recursive.core.runtime.disk_cache import DiskCache
 from recursive.core.runtime.floor import Floor
@@ -176,16 +176,15 @@ class PlanCache(CallSlot):
         for decision in self._shared.find(self._state()):
             if (result := self._borrow(decision, arguments)) is not _NO_FIT:
                 return result
-        for decision in self._stored(arguments):
+        failure = self._known_failure(self._failure_key(arguments))
+        for decision in () if failure else self._stored(arguments):
             state = self._state()
             if (result := self._borrow(decision.copy(), arguments)) is not _NO_FIT:
                 self._note_found(state, decision)
                 return result
         with COMPILER:
             is_stale = self.run != chain  # another thread has decided something meanwhile
-            plan = None if is_stale else self._compile(arguments)
-            if not is_stale:
-                self._count(kinds, plan)
+            plan = None if is_stale else self._conclude(kinds, arguments, failure)
         if is_stale:
             return self.run(*arguments)
         if plan:
@@ -193,6 +192,18 @@ class PlanCache(CallSlot):
         if self._floor:
             return self._floor.run(self._residual, kinds, arguments)
         return self._residual.run(*arguments)
+
+    def _conclude(
+        self, kinds: Kinds, arguments: Sequence[object], failure: Decision | None
+    ) -> Plan | None:
+        """A call that has failed before waits at once for as long as it came to wait then."""
+        plan = None if failure else self._compile(arguments)
+        if failure:
+            self._profile, self._stock = failure.profile, iter(())
+        if self._floor and not plan:
+            self._floor.review(kinds, arguments, self.negative.limit(kinds))
+        self._count(kinds, plan, self._shared.waits.get(kinds, 0) if failure else 0)
+        return plan
 
     def _state(self) -> State:
         return State(self._profile.key(), len(self.plans), self._retirements)
@@ -247,15 +258,15 @@ class PlanCache(CallSlot):
         metrics.count(decision.plan.name, "plans found on disk")
         self._shared.add(state, decision)
 
-    def _count(self, kinds: Kinds, plan: Plan | None) -> None:
+    def _count(self, kinds: Kinds, plan: Plan | None, wait: int = 0) -> None:
         was_known = kinds in self.negative
         self.misses += plan is not None or not was_known
         if plan:
             self.negative.discard(kinds)
         else:
-            if self._floor:
-                self._floor.age(kinds, self.negative.limit(kinds))
-            self.negative.add(kinds)
+            self.negative.add(kinds, wait)
+        if was_known or wait:
+            self._shared.waits[kinds] = self.negative.limit(kinds)
         if was_known != (kinds in self.negative):
             self._link()
 
@@ -275,9 +286,6 @@ class PlanCache(CallSlot):
             self._give_up(obstacle.reason)
             return None
         failure = self._failure_key(arguments)
-        if known := self._known_failure(failure):
-            self._profile = known.profile
-            return None
         with deep_stack():  # which fails, as Python would, at the stack's end
             self._meter.epoch += 1
             try:
@@ -340,7 +348,9 @@ class PlanCache(CallSlot):
         if self._require_native and result.obstacles:
             first = result.obstacles[0]
             raise CompileError(first.span, first.reason, _FORBIDDEN, first.calls)
-        if result.graph_breaks or (is_inner and not savings.is_worthwhile(result.graph)):
+        # An empty list or array leaves no loop in the typed graph, but later ones will.
+        must_pay = is_inner and not (_has_loop(self.graph) and 0 in map(extent_of, arguments))
+        if result.graph_breaks or (must_pay and not savings.is_worthwhile(result.graph)):
             self._decline({graph_break.node for graph_break in result.graph_breaks})
         elif self._rejected and plans.digest(result.graph) in self._rejected:
             self._give_up(refusals.EXITING.reason)

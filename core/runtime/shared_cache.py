@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.profile import Profile
+from recursive.core.objects.kinds import Kinds
 from recursive.core.runtime.plan import Plan
 
 _MAX_DECISIONS = 256
@@ -40,6 +41,8 @@ class SharedCache:
 
     def __init__(self) -> None:
         self._decisions: dict[Hashable, tuple[Decision, ...]] = {}
+        self.waits: dict[Kinds, int] = {}
+        """For calls with no plan, how long the last module to try again then chose to wait."""
 
     def find(self, key: Hashable) -> list[Decision]:
         return [decision.copy() for decision in self._decisions.get(key, ())]

@@ -39,6 +39,8 @@ class ObjectCloner:
     def __init__(self, graph: ObjectGraph, share: Share, sealing: Container[int] = ()) -> None:
         self._graph, self._nodes, self._share, self._sealing = graph, graph.nodes, share, sealing
         self._clones: dict[int, Any] = {id(it): it for it in global_generators()}
+        self._held = [instance_dict(it.original) for it in self._nodes.values() if it.attributes]
+        """A call in another thread may free a `__dict__` that nothing refers to, and its `id`."""
         self._namespaces: dict[int, dict[str, Any]] = {}
         """The copy of each `__dict__`, by the `id` of the original."""
         if Share.SURROUNDINGS in share:  # a library's object may hold one of these too

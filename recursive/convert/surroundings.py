@@ -59,7 +59,7 @@ class Surroundings:
 
     def __init__(self, code: Collection[Any], objects: Iterable[Any], boundary: object) -> None:
         self.objects: dict[int, Any] = {}
-        self.namespaces: set[int] = set()
+        self.namespaces: dict[int, object] = {}
         """The `id` of each object's `__dict__`, which one of the model's may have too."""
         self.takes_addresses = False
         """Whether the code calls `id` or `hash`."""
@@ -128,7 +128,7 @@ class Surroundings:
         if (anatomy and anatomy.has_attributes) or issubclass(cls, enum.Enum):
             held = attributes(value)
             if cls.__dictoffset__:
-                self.namespaces.add(id(instance_dict(value)))
+                self.namespaces[id(instance_dict(value))] = instance_dict(value)
             self._parts.append(held.values())
             if _is_read_by_name(cls) and SLOTS_ATTRIBUTE not in held:
                 self._await_names(held)

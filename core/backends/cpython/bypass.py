@@ -7,11 +7,13 @@ such links run the same code.
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from recursive.core.backends.cpython import fields
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import I32, I64, Local, Pointer, Reg
 from recursive.core.backends.llvm.linker import Linked
@@ -41,9 +43,24 @@ class Bypass(NamedTuple):
 _CLASS, _DETAIL, _RANK = range(3)
 
 
+def prepare() -> None:
+    """Compile this module's code, which needs the compiler's lock."""
+    _code(), compactor()
+
+
 @functools.cache
 def _code() -> Linked:
     return _Emitter().emit()
+
+
+@functools.cache
+def compactor() -> Callable[..., None]:
+    """A function that does `fields.compact` to each of its arguments."""
+    rt = Builtin("compact", takes_keywords=False)
+    with rt.range(0, rt.count) as i:
+        fields.compact(rt, (rt.arguments + i).load_pointer())
+    rt.give(rt.retain(rt.object(None)))
+    return rt.load().builtin("compact", takes_keywords=False)
 
 
 class _Emitter(Builtin):
@@ -62,8 +79,10 @@ class _Emitter(Builtin):
         ticks = _first_slot(self._field("counter"))
         self._refuse_if((tick := self.call("PyIter_Next", ticks)).is_null)
         self.release(tick)
+        skipped = self.number("PyLong_AsSsize_t", self._field("skipped"), dtype=I64)
+        with self.when(skipped < self.count):  # a handle may have asked for its receiver's dict
+            fields.compact(self, (self.arguments + skipped).load_pointer())
         with self.when(choice.eq(self.object(ORIGINAL))):
-            skipped = self.number("PyLong_AsSsize_t", self._field("skipped"), dtype=I64)
             given = self.arguments + skipped, self.count - skipped
             self.give(self.vectorcall(self._field("original"), *given))
         self.give(self.pass_on_retained(_first_slot(self._field("residual"))))
@@ -94,7 +113,9 @@ class _Emitter(Builtin):
             self.range(0, _rank(argument)) as axis,
         ):
             extent.set(extent.get() * (argument.pointer_at(abi.NdArray.SHAPE, I64) + axis).load())
-        with self.when(functools.reduce(Reg.__or__, (self.has_class(argument, c) for c in SIZED))):
+        with self.when(
+            functools.reduce(operator.or_, (self.has_class(argument, c) for c in SIZED))
+        ):
             extent.set(length_of(argument))
         with self.when(self.has_class(argument, int)):
             overflow = self.stack(I32, 1)

@@ -106,6 +106,8 @@ class _SharedDicts:
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
         self._owners: dict[int, Saved] = {}
+        self._namespaces: list[object] = []
+        """Held, since a call in another thread may free one that nothing refers to."""
         survey.last_chores.append(self._name_held)
 
     def earlier_owner(self, value: object) -> Saved | None:
@@ -113,6 +115,7 @@ class _SharedDicts:
             return None
         if len(attributes(value)) != len(namespace := instance_dict(value)):
             return None
+        self._namespaces.append(namespace)
         first = self._owners.setdefault(id(namespace), self._survey.current)
         return None if first is self._survey.current or first.problem else first
 

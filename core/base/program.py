@@ -73,6 +73,8 @@ class Program:
         """The classes on whose instances a missing `training` reads as true."""
         self.frozen: set[tuple[type, str]] = set()
         """The frozen attributes whose numbers are folded, besides those declared `Final`."""
+        self.packages: set[str] = set()
+        """Those that its code has been compiled from, here or by the process that stored it."""
         self.meter, self.is_metered = Meter(), on_compile is not None
         self.entries: set[CodeType] = set()
         """The code of the functions that Python calls."""
@@ -180,11 +182,15 @@ class Program:
             if key not in self._by_graph:
                 from recursive.core.base.function import Function
 
+                self.note_package(bindings.namespace)
                 self._by_graph[key] = function = Function(self, graph, bindings)
                 if self._on_compile:
                     with self.compiling():
                         self._on_compile(function)
             return self._by_graph[key]
+
+    def note_package(self, namespace: dict[str, Any]) -> None:
+        self.packages.add(str(namespace.get("__name__")).partition(".")[0])
 
     def entry(self, callee: Any) -> Callable[..., Any]:
         """The compiled counterpart of any callable, as that is defined now."""

@@ -33,7 +33,12 @@ from recursive.core.objects.introspection import (
     is_dunder,
     is_python_class,
 )
-from recursive.core.objects.libraries import CACHE_WRAPPER, is_library
+from recursive.core.objects.libraries import (
+    CACHE_WRAPPER,
+    is_any_library,
+    is_large_library,
+    is_library,
+)
 from recursive.core.objects.sources import digest_of, spell
 from recursive.core.objects.stored import stored_in
 from recursive.core.objects.unbound import UNBOUND
@@ -99,7 +104,7 @@ class Fingerprint:
     def require(self, value: object) -> int:
         """The number of an object, which another process is to have just as it is here."""
         if id(value) not in self.numbers:
-            if not (is_library(value) and (name := names.name_of(value))):
+            if not (is_any_library(value) and (name := names.name_of(value))):
                 raise Unnameable(type(value))
             self.take(name)
         elif (self.numbers[id(value)], _Depth.EXACT) not in self._seen:
@@ -205,6 +210,8 @@ class Fingerprint:
             origin = versions.of_module(fn.__globals__["__name__"]), code.co_qualname
             is_closure = "<locals>" in code.co_qualname
             return origin, code.co_firstlineno, is_closure and self._attachments(fn)
+        if not is_exact and is_large_library(fn):
+            return versions.of_module(fn.__globals__["__name__"]), code.co_qualname
         overloads = len(typing.get_overloads(fn))
         if is_exact and (overloads or stored_in(fn.__globals__)):
             raise Unnameable(fn)  # what it does rests on type hints, or on a stored graph
@@ -237,16 +244,19 @@ class Fingerprint:
             if type(module) is types.ModuleType and module not in opened:
                 opened.add(module)
                 members = [(name, vars(module)[name]) for name in spelled if name in vars(module)]
-                found += filter(_is_fixed, members) if is_library(module) else members
+                found += filter(_is_fixed, members) if is_any_library(module) else members
         return [(name, self._refer(self._with_identity(value))) for name, value in found]
 
     def _class(self, cls: type, depth: _Depth) -> object:
-        if is_library(cls):
+        is_large = is_large_library(cls)
+        if is_library(cls) or (is_large and depth is not _Depth.EXACT):
             return self._library_class(cls, depth)
         members = {name: it for name, it in vars(cls).items() if name not in _IGNORED_MEMBERS}
         if depth is _Depth.EXACT and "__overloads__" in members:
             raise Unnameable(cls)
         folded = {name: it for name, it in members.items() if not _is_data(name, it)}
+        if is_large:  # any of its many methods that is inlined is required by itself
+            folded = {k: self._refer(it) if callable(it) else it for k, it in folded.items()}
         folded.update(members.get("_member_map_", {}) if isinstance(cls, enum.EnumType) else {})
         return (
             (cls.__name__, cls.__qualname__),
@@ -272,7 +282,7 @@ class Fingerprint:
 
     def _module(self, module: types.ModuleType) -> object:
         name = str(vars(module).get("__name__"))
-        origin = versions.of_module(name) if is_library(module) else name
+        origin = versions.of_module(name) if is_any_library(module) else name
         return origin, self._refer(type(module)), self._namespace(vars(module))
 
     def _member(self, member: enum.Enum, depth: _Depth) -> object:
@@ -285,7 +295,9 @@ class Fingerprint:
         return array.dtype.str, array.shape
 
     def _parts(self, value: Any, depth: _Depth) -> object:
-        if not is_library(kind := type(value)):
+        if is_large_library(kind := type(value)):
+            return self._items(value, depth)
+        if not is_library(kind):
             held = attributes(value)
             return self._items(value, depth), self._has_room(len(held)) and self._refer_by_name(
                 held

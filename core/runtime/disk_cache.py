@@ -45,10 +45,12 @@ class DiskCache:
         if self._is_on:
             with deep_stack(), pickling.unless_impossible():
                 key = self._key_of_checks(receiver)
-        if not key or disk.read(key) is None:
-            checks()
-            if key:
-                disk.write(key, b"")
+        if key and (packages := disk.read(key)):
+            self._program.packages.update(pickle.loads(packages))
+            return
+        checks()
+        if key:
+            disk.write(key, pickle.dumps(set(self._program.packages)))
 
     def find(self, state: object, arguments: Sequence[object], is_sure: bool) -> list[Decision]:
         """The plans that may fit the call or, if `is_sure`, those made for one just like it."""
@@ -95,6 +97,8 @@ class DiskCache:
             with pickling.unless_impossible():
                 plan, profile = pickling.unseal(variant.entry, fingerprint.copy(), self._shared)
                 self._program.classes.update(plan.assumptions.classes)
+                for fn in plan.assumptions.functions:
+                    self._program.note_package(fn.__globals__)
                 found.append(Decision(plan, profile, plan.assumptions))
         return [decision for decision in found if self._is_untaught(decision.assumptions)]
 

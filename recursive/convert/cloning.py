@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from recursive.convert.anatomy import MARKERS, OPAQUE
-from recursive.convert.generators import global_generators
+from recursive.convert.generators import existing_global_generators
 from recursive.convert.memory import foreign_buffers, is_mapping, parameters_among
 from recursive.convert.object_graph import ObjectGraph, ObjectNode, Share
 from recursive.core.objects.arrays import (
@@ -38,7 +38,7 @@ class ObjectCloner:
 
     def __init__(self, graph: ObjectGraph, share: Share, sealing: Container[int] = ()) -> None:
         self._graph, self._nodes, self._share, self._sealing = graph, graph.nodes, share, sealing
-        self._clones: dict[int, Any] = {id(it): it for it in global_generators()}
+        self._clones: dict[int, Any] = {id(it): it for it in existing_global_generators()}
         self._held = [instance_dict(it.original) for it in self._nodes.values() if it.attributes]
         """A call in another thread may free a `__dict__` that nothing refers to, and its `id`."""
         self._namespaces: dict[int, dict[str, Any]] = {}

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import random
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-GENERATORS = (
-    *(np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence),
-    random.Random,
-)
+from recursive.core.objects.instances import derives_from
+
+_OF_NUMPY = ("Generator", "RandomState", "BitGenerator", "SeedSequence")
+
+
+def is_generator(value: object) -> bool:
+    paths = (f"numpy.random.{name}" for name in _OF_NUMPY)
+    return issubclass(type(value), random.Random) or derives_from(type(value), *paths)
 
 
 def branch_streams(copies: Iterable[Any], branch: int) -> None:
@@ -20,7 +25,7 @@ def branch_streams(copies: Iterable[Any], branch: int) -> None:
 
     A `Generator` or a `RandomState` draws from a bit generator, which was copied with it.
     """
-    generators = {id(it): it for it in copies if issubclass(type(it), GENERATORS)}.values()
+    generators = {id(it): it for it in copies if is_generator(it)}.values()
     for it in generators:
         if isinstance(it, np.random.BitGenerator):
             seeds = np.random.SeedSequence(_seed(it.state, branch))
@@ -39,6 +44,12 @@ def global_generators() -> list[object]:
     methods: list[Any] = [np.random.normal, random.random]
     of_numpy, of_python = (method.__self__ for method in methods)
     return [of_numpy, of_numpy._bit_generator, of_python]
+
+
+def existing_global_generators() -> list[object]:
+    """NumPy makes its own as `numpy.random` is imported, which takes long."""
+    of_python: Any = random.random
+    return global_generators() if "numpy.random" in sys.modules else [of_python.__self__]
 
 
 def _seed(state: object, branch: int) -> int:

@@ -21,7 +21,7 @@ import numpy as np
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.convert.anatomy import MARKERS, OPAQUE, anatomy_of, referents
-from recursive.convert.generators import GENERATORS, global_generators
+from recursive.convert.generators import existing_global_generators, is_generator
 from recursive.convert.memory import held_elsewhere, is_mapping
 from recursive.convert.surroundings import Surroundings
 from recursive.core.objects.arrays import owner_of
@@ -104,7 +104,7 @@ class ObjectGraph:
         self._share, self._substitute, self._keep = share, substitute, keep
         self._substitutes: dict[int, tuple[Any, Any]] = {}
         self._sentinels: dict[str, set[int]] = {}
-        self.left_out: dict[int, Any] = {id(it): it for it in global_generators()}
+        self.left_out: dict[int, Any] = {id(it): it for it in existing_global_generators()}
         self._source = record.session if (record := RECORDS.get(id(root))) else None
         self._outside: list[Any] = []
         self._open_cells: set[int] = set()
@@ -213,7 +213,7 @@ class ObjectGraph:
                 return value
             if holder and Share.CAPTURED not in self._share:  # a replica needs a stream of its own
                 is_captured = type(holder.original) is types.CellType or bool(holder.anatomy.bound)
-                is_state |= is_captured and issubclass(type(value), GENERATORS)
+                is_state |= is_captured and is_generator(value)
             place = Place(step, holder.place if holder else None)
             node = self.nodes[id(value)] = ObjectNode(value, anatomy, place, is_state)
             self._unexplored.append(node)
@@ -282,7 +282,7 @@ class ObjectGraph:
             is_met = id(value) in self._substitutes or id(unwrap(value)) in self.nodes
             record = RECORDS.get(id(value))
             is_converted = record is not None and record.session is self._source
-            is_state = is_met or is_converted or issubclass(type(value), GENERATORS)
+            is_state = is_met or is_converted or is_generator(value)
             if not is_state and anatomy_of(type(value)) and not inspect.isroutine(value):
                 yield value
 

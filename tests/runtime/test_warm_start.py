@@ -1,6 +1,7 @@
 """Whole plans on disk. A module that is run afresh, sharing nothing, stands for a new process."""
 
 import gc
+import io
 import itertools
 import os
 import subprocess
@@ -402,6 +403,29 @@ def test_what_cannot_be_named_is_compiled_each_time(starts, monkeypatch):
     """)
     monkeypatch.setattr(fingerprints, "MAX_OBJECTS", 0)
     assert [starts.run((X,)) for _ in range(2)] == [1, 1]
+
+
+def test_a_warm_start_saves_the_same_archive(starts, tmp_path, monkeypatch):
+    (tmp_path / "wide_helpers.py").write_text(
+        "def twice(x):\n    return x * 2 if len(x) else f0()\n"
+        + "".join(f"def f{i}():\n    return f{i + 1}()\n" for i in range(600)).replace(
+            "f600", "int"
+        )
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    starts.write("""
+        from wide_helpers import twice
+        def outer(x):
+            return twice(x)
+        make = lambda: outer
+    """)
+    archives = []
+    for checks in (1, 0):
+        fast, _ = starts.script()
+        assert starts.checks == checks
+        recursive.save(fast, archive := io.BytesIO())
+        archives.append(archive.getvalue())
+    assert archives[0] == archives[1]
 
 
 def test_a_fingerprint_runs_no_code_and_keeps_nothing_alive(starts):

@@ -190,8 +190,7 @@ class Packages:
     """
 
     def __init__(self, survey: Survey) -> None:
-        names = (it.namespace.get("__name__") for it in survey.session.executor.program.functions)
-        self.home = {str(name).partition(".")[0] for name in names}
+        self.home = set(survey.session.executor.program.packages)
         self._of_root: set[str] = set()
         self._small: set[int] = set()
         self._large: set[str] = set()

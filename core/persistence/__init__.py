@@ -1,3 +1,1 @@
 """What lets one process use what another has compiled: names for objects, and proof of sameness."""
-
-from recursive.core.support import versions as versions

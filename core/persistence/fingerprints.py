@@ -55,8 +55,14 @@ Step = int | tuple[int, str] | names.Name
 _DESCRIPTORS = (property, functools.cached_property, staticmethod, classmethod)
 _BUILTIN_MEMBERS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _SEQUENCES = (tuple, list, deque, set, frozenset)
-_IGNORED_MEMBERS = ("__slotnames__", "__annotations__", "__doc__", "_abc_impl")
-"""Python fills them in at some time, or with addresses."""
+_IGNORED_MEMBERS = (
+    "__slotnames__",
+    "__annotations__",
+    "__doc__",
+    "__static_attributes__",
+    "_abc_impl",
+)
+"""Python fills them in at any time, in any order, or with addresses."""
 
 
 class Unnameable(Exception):
@@ -336,7 +342,9 @@ class Fingerprint:
         if depth is _Depth.EXACT and base is tuple:
             return self._refer_to_all(items, depth)
         if base in (set, frozenset):  # whose order is a matter of chance
-            return sorted({type(item).__name__ for item in items})
+            is_spelled = depth is _Depth.EXACT and base is frozenset
+            scalars = (spell(it) for it in items if is_spelled and type(it) in SCALARS)
+            return sorted({type(item).__name__ for item in items}), sorted(map(ascii, scalars))
         return self._outline(items)
 
     def _outline(self, items: Collection[object]) -> object:

@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 
 from recursive.core.backends.cpython import tables
-from recursive.core.backends.llvm import abi, cache
+from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.linker import Linked
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.trials import MAX_LOSS
-from recursive.core.persistence import pickling, versions
+from recursive.core.persistence import pickling
 from recursive.core.persistence.fingerprints import Fingerprint
+from recursive.core.support import disk, versions
 from recursive.core.support.locking import compiler_at_work
 
 MAX_PARAMETERS = 32
@@ -192,14 +193,14 @@ def _trampoline() -> Sequence[Linked]:
 
 def _stored(name: str, emit: Callable[[], Sequence[Linked]]) -> Sequence[Linked]:
     with compiler_at_work():
-        if not cache.may_skip_compiler():
+        if not disk.may_skip_compiler():
             return emit()
-        key = versions.of_environment() + name
-        if entry := cache.read(key):
-            with pickling.unless_impossible():
+        with pickling.unless_impossible():
+            if entry := disk.read(versions.of_environment() + name):
                 return tuple(pickling.unseal(entry, Fingerprint(), tables.SHARED)[0])
         code = tuple(emit())
         with pickling.unless_impossible():
             pickler = pickling.Pickler(Fingerprint(), tables.SHARED)
-            cache.write(key, pickling.seal(pickler.fingerprint, pickler.dumps(code)))
+            entry = pickling.seal(pickler.fingerprint, pickler.dumps(code))
+            disk.write(versions.of_environment() + name, entry)
         return code

@@ -3,5 +3,3 @@
 The modules here are the groundwork: writing LLVM, holding values, control flow and scalars.
 `arrays`, `kernels` and `maths` add the work on arrays. The CPython and C back ends build on it.
 """
-
-from recursive.core.support import disk as cache  # noqa: F401

@@ -42,10 +42,10 @@ class Profile:
             self._seen[path] = None
         return self._seen[path] is None
 
-    def is_among_few(self, path: Hashable, value: str) -> bool:
-        """Whether this is one of the first few values here that have been asked about."""
-        seen = cast(tuple[str, ...], self._seen.get(key := (path, "values"), ()))
-        if len(seen) < _FEW_VALUES and value not in seen:
+    def is_among_few(self, path: Hashable, value: int | str, few: int = _FEW_VALUES) -> bool:
+        """Whether this is one of the first `few` values here that have been asked about."""
+        seen = cast(tuple[object, ...], self._seen.get(key := (path, "values"), ()))
+        if len(seen) < few and value not in seen:
             self._seen[key] = seen = (*seen, value)
         return value in seen
 

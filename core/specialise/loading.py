@@ -47,6 +47,7 @@ from recursive.core.support.sealed import is_sealed
 MAX_DEPTH = 128
 """Tuples nested deeper than this are passed around whole."""
 MAX_SPREAD_TUPLE = 64
+_LONGEST_SHAPE, _FEW_LENGTHS = 16, 6
 _LONGEST_MODE = 16
 """A longer string is taken for data."""
 _MAX_SURVEYED_OBJECTS = 200_000
@@ -186,14 +187,18 @@ class Loader:
         pointer = self._unbox(pointer, found if isinstance(found, Instance) else Instance(cls))
         if cls is str:
             self._strings[pointer] = path, example
-        if depth < MAX_DEPTH and (parts := self._take_apart(pointer, [example])):
+        is_data = cls is tuple and self._is_data(example, path, trust)
+        if depth < MAX_DEPTH and not is_data and (parts := self._take_apart(pointer, [example])):
             maker, loaded = parts
+            is_long = cls is tuple and len(example) > _LONGEST_SHAPE and self._keeps_objects
+            if is_long and trust is not Trust.ALWAYS and {*map(type, example)} == {int}:
+                trust = Trust.NEVER  # or each int that is slow to vary would take a plan
             items = [
                 self.adopt(part, value, (path, position), trust, depth + 1)
                 for position, (part, (value,)) in enumerate(loaded)
             ]
             return Built(maker, tuple(items), pointer)
-        if not self._can_track(example, path):
+        if is_data or not self._can_track(example, path):
             self.examples[pointer], self.sources[pointer] = [example], path
             return pointer
         if record := self.records.get(id(example)):
@@ -401,6 +406,14 @@ class Loader:
             isinstance(example, float | np.floating) and abs(float(example)) > 0
         )
         return trust is Trust.ALWAYS and is_exact
+
+    def _is_data(self, items: tuple[Any, ...], path: Hashable, trust: Trust) -> bool:
+        """Whether a tuple of numbers or strings has had too many lengths for a plan each."""
+        if not self._keeps_objects or trust is Trust.ALWAYS or len(items) > MAX_SPREAD_TUPLE:
+            return False
+        if {*map(type, items)} not in ({int}, {float}, {str}, {np.int64}, {np.float64}):
+            return False
+        return not self._profile.is_among_few((path, "length"), len(items), _FEW_LENGTHS)
 
     def _can_track(self, example: Any, path: Hashable) -> bool:
         cls = type(example)

@@ -112,6 +112,18 @@ def test_a_nest_over_long_tuples_is_not_unrolled():
     assert nodes_for(closest, tuple((X * 2).tolist() * 4), tuple(X.tolist() * 4)) < 1500
 
 
+@pytest.mark.parametrize(("lengths", "most"), [(range(1, 30), 7), ([20] * 12, 1)])
+def test_tuples_of_data_do_not_use_up_the_plans(lengths, most):
+    def weigh(x, counts):
+        return sum(count * x[1] for count in counts), counts
+
+    fast, pick = recursive.script(weigh, require_native=True), random.Random(0)
+    for length in lengths:
+        counts = tuple(pick.randrange(2) if length == 20 else 1 for _ in range(length))
+        assert fast(X, counts) == weigh(X, counts)
+    assert fast.misses <= most
+
+
 def test_a_table_of_lists_is_not_unrolled():
     def paths(n, m):
         d = [[1] * m for _ in range(n)]
@@ -121,6 +133,24 @@ def test_a_table_of_lists_is_not_unrolled():
         return d[-1][-1]
 
     assert nodes_for(paths, 50, 50) < 1000
+
+
+def test_a_short_count_is_no_loop():
+    def horner(x, order):
+        coefficients, y, k = [1, -6, 16, 2**62, 9], 0, 0
+        while order >= 0:
+            order -= 1
+            k += 1
+            if k == 2:
+                continue
+            y = y * x + coefficients[k]
+        else:
+            y += 1
+        return y, k
+
+    assert "loop" not in str(recursive.script(horner).graph_for(0.5, 3))
+    for call in (0.5, 3), (7, 3), (0.5, 5):  # the last two leave by a side exit
+        assert_same_behaviour(horner, lambda call=call: [call])
 
 
 def test_the_version_of_python_is_a_constant():

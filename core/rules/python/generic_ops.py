@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.analysis.liveness import ResumeAt, leaves
+from recursive.core.analysis.liveness import ResumeAt, free_values, leaves
+from recursive.core.analysis.trip_counts import count_trips
 from recursive.core.datamodel.objects import reads_mode
 from recursive.core.ir import Node, Op
 from recursive.core.ops import control, python
@@ -39,6 +40,7 @@ _WORDS = {
 }
 _BINARY = (*python.BINARY.values(), *python.AUGMENTED.values(), *python.COMPARISONS.values())
 _CELL = "cell_contents"
+_MOST_PEELED = 8
 
 
 def _handles(*ops: Op) -> Callable[[Callable[..., Any]], None]:
@@ -245,9 +247,30 @@ def _loop(cx: Context, node: Node, *initial: Symbol) -> Symbols:
         finally:
             cx.rolled.pop()
 
-    results = iteration.repeat(cx, step)
+    def peeled(done: Label) -> Symbols:
+        def run(next: Label) -> Symbols:
+            frame.loops[node] = OpenLoop(done, next, None)
+            return cx.run(body, carried.get())
+
+        for _ in range(trips):
+            carried.set(*cx.flow.scope(run))
+        cx.stand_at(node)
+        return iteration.repeat(cx, step)
+
+    trips = _few_trips(cx, node)
+    results = cx.flow.scope(peeled) if trips else iteration.repeat(cx, step)
     carried.discard()
     return results
+
+
+def _few_trips(cx: Context, loop: Node) -> int:
+    """Of a short count over numbers, as in Horner's rule. LLVM takes longer over it as a loop."""
+    given = {value: cx.frame.values[value] for value in free_values([loop])}
+    if not cx.target.keeps_objects or any(symbols.is_array(given[it]) for it in loop.inputs):
+        return 0
+    constants = {value: it.value for value, it in given.items() if isinstance(it, Known)}
+    known = {value: number for value, number in constants.items() if type(number) is int}
+    return count_trips(loop, known, _MOST_PEELED) or 0
 
 
 @_handles(control.BREAK, control.CONTINUE)

@@ -46,14 +46,14 @@ _UNKNOWN = 23
 
 
 class _GradientProfile(Profile):
-    def has_varied(self, path: Hashable, value: int) -> bool:
+    def has_varied(self, path: Hashable, value: int | str) -> bool:
         if isinstance(path, tuple) and path[-1] == "length":  # a gradient has its list's length
             return False
         return value == _UNKNOWN or super().has_varied(path, value)
 
 
 class _ExactProfile(Profile):
-    def has_varied(self, path: Hashable, value: int) -> bool:
+    def has_varied(self, path: Hashable, value: int | str) -> bool:
         return False
 
 

@@ -166,17 +166,20 @@ def _starts_unrolled(cx: Context, traversal: Traversal, trips: Size) -> bool:
 
 
 def _unroll(cx: Context, traversal: Traversal, trips: int, step: Callable[[Size], None]) -> None:
-    speculation, outer = cx.speculation, cx.unrolled
+    speculation, site, outer = cx.speculation, cx.site, cx.unrolled
     if traversal.unrolling is not Unrolling.REQUIRED and cx.target.keeps_objects:
-        cx.unrolled = [*outer, (cx.site, trips)]
+        cx.unrolled = [*outer, (site, trips)]
     if math.prod(count for _, count in cx.unrolled) > MAX_COPIES:
-        long = [site for site, count in cx.unrolled if count > ALWAYS_UNROLLED]
-        if sum(speculation.learn(speculation.rolled, site) for site in long):
+        long = [it for it, count in cx.unrolled if count > ALWAYS_UNROLLED]
+        if sum(speculation.learn(speculation.rolled, it) for it in long):
             raise Restart
     try:
-        position = 0
+        position, graph_breaks = 0, len(cx.flow.graph_breaks)
         while cx.ir.less(position, _known_length(traversal)):
             step(position)
+            is_in_vain = len(cx.flow.graph_breaks) > graph_breaks
+            if is_in_vain and traversal.unrolling is Unrolling.FOR_VALUES:
+                speculation.restart_if_new(speculation.rolled, site)
             position += 1
     finally:
         cx.unrolled = outer

@@ -34,7 +34,7 @@ class Speculation:
     recursive: set[Hashable] = field(default_factory=set)
     unrolled: set[Hashable] = field(default_factory=set)
     rolled: set[Hashable] = field(default_factory=set)
-    """Loops whose nest would be too large unrolled. This overrides `unrolled`."""
+    """Loops that unrolling makes too large, or does not make native. This overrides `unrolled`."""
     modes: set[Hashable] = field(default_factory=set)
     """The paths of strings that have varied, and must be constants from the start all the same."""
     makes_subclasses: set[Hashable] = field(default_factory=set)

@@ -101,6 +101,20 @@ def test_constants_whose_values_are_needed_are_unrolled():
     assert nodes_for(centre, X.reshape(2, 5))
 
 
+def test_constants_are_not_unrolled_in_vain():
+    def polynomial(x):
+        total = x[0]
+        for c in COEFFICIENTS:
+            total = total * x[1] + c
+            if total > 1e9:
+                print(c)
+        return total
+
+    fast = recursive.script(polynomial)
+    assert fast(X) == polynomial(X)
+    assert len(str(fast.graph_for(X)).splitlines()) < 150
+
+
 def test_a_nest_over_long_tuples_is_not_unrolled():
     def closest(these, those):
         best = 1e9

@@ -289,6 +289,8 @@ def _construct(cx: Context, cls: type, args: Sequence[Symbol], kwargs: Keywords)
         or hasattr(cls, "__del__")
         or inspect.isabstract(cls)
     ):
+        if is_large_library(cls):
+            raise symbols.no_rule_for(cls)
         raise Unsupported(
             f"making a `{cls.__name__}` has no native form", Remedy.PLAIN_CLASS, Remedy.about(cls)
         )

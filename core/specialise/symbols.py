@@ -31,6 +31,7 @@ from recursive.annotations.values import is_machine_dtype, type_of
 from recursive.core.ir import Value
 from recursive.core.objects.array_subclasses import Subclassed
 from recursive.core.objects.instances import look_up
+from recursive.core.objects.libraries import is_large_library
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.outcomes import Undecided, Unsupported
 from recursive.core.support.remedies import Remedy
@@ -258,6 +259,8 @@ def no_native_form(*words: str | Symbol) -> Unsupported:
 
 
 def no_rule_for(callee: object) -> Unsupported:
+    if is_large_library(callee):
+        return Unsupported(f"`{name_of(callee)}` is part of a large library", Remedy.LARGE_LIBRARY)
     return Unsupported(f"`{name_of(callee)}` has no native form", Remedy.about(callee))
 
 

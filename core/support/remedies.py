@@ -14,6 +14,7 @@ class Remedy(enum.Enum):
     UNIGNORE = "remove `@ignore`, or call it outside the hot loop"
     UNCACHE = "remove the cache, if the function is short, or call it outside the hot loop"
     NOTHING = "nothing to do: this is the quicker way"
+    LARGE_LIBRARY = "use it outside the hot loop, and loop over arrays: it is called as it is"
     USE_ORIGINAL = "script the original class, whose code needs no such check"
     DEFINE = "define it before the first call"
     LOOP = "write it as a loop, with an array and a count for its stack"

@@ -17,6 +17,7 @@ import recursive
 from recursive import ArchiveError, explain, script
 from recursive.core.objects import packages
 from recursive.core.objects.libraries import is_large_library
+from recursive.core.support.remedies import Remedy
 
 X = np.arange(3.0)
 ARITHMETIC = "def area(r):\n" + "    r = r * 2 - r / 3\n" * 40 + "    return r\n"
@@ -110,7 +111,7 @@ def test_its_functions_and_methods_run_as_they_are(big, optimize):
 
 def test_a_loop_after_its_calls_is_native(big):
     def running(table):
-        low, high = table["low"].to_numpy(), table["high"].to_numpy()
+        low, high = big.check(table["low"].data), table["high"].to_numpy()
         level = 0.0
         for i in range(len(low)):
             level = max(level * 0.5, high[i] - low[i])
@@ -118,6 +119,7 @@ def test_a_loop_after_its_calls_is_native(big):
 
     fast, table = script(running), big.Table(low=X, high=X * 3)
     assert_same(fast(table), running(table))
+    assert Remedy.LARGE_LIBRARY in {it.remedy for it in explain(fast, table).graph_breaks}
     lines = {it["place"]["line"] for it in explain(fast, table).to_dict()["obstacles"]}
     assert lines == {running.__code__.co_firstlineno + 1} and compiled(fast) == {"running"}
 

@@ -29,6 +29,7 @@ from recursive.core.ir.clone import Cloner
 from recursive.core.objects.instances import PLAIN
 from recursive.core.objects.introspection import CONSTRUCTORS
 from recursive.core.ops import control, python
+from recursive.core.unparse.writer import carried
 
 _LOOPS = (control.FOR, control.LOOP)
 
@@ -130,6 +131,8 @@ class _Builder(Cloner):
             self._rest_of_construct(node, into)
         elif self._point.entry is ResumeAt.BEFORE:
             self.node(node, into)
+        elif self._point.entry is ResumeAt.LOOP_HEAD:
+            self._repeat_remaining(node, [self.values[value] for value in carried(node)], into)
         elif self._is_pending:
             call = Node(
                 python.INVOKE, [self._outcome], node.span, {"slot": CallSlot(operator.call)}
@@ -160,28 +163,25 @@ class _Builder(Cloner):
                     self.results([result], into.append(Node(python.BIND, [value], last.span)))
 
     def _rest_of_loop(self, loop: Node, into: Block) -> None:
-        carried = loop.blocks[0].params[loop.op is control.FOR :]
-        self._rest_of_block(self._once(loop, into, len(carried)))
-        once = into.terminator
-        exhausted = once.add_block()
-        inputs = [exhausted.add_param(variable=value.variable) for value in carried]
-        if loop.op is control.FOR:
-            inputs.insert(0, self._iterable(loop, exhausted))
-        self.nodes[loop] = again = exhausted.append(Node(loop.op, inputs, loop.span))
-        for block in loop.blocks:
-            self.block(block, again.add_block())
-        self.results(loop.results, again)
+        """A loop of one trip takes the jumps from the rest of the present iteration."""
+        inputs = [_constant(value, loop, into) for value in [(None,), *[None] * len(carried(loop))]]
+        self.nodes[loop] = once = into.append(Node(control.FOR, inputs, loop.span))
+        body, exhausted = once.add_block(), once.add_block()
+        for _ in inputs:
+            body.add_param()
+        self._rest_of_block(body)
+        initial = [exhausted.add_param(variable=value.variable) for value in carried(loop)]
+        again = self._repeat_remaining(loop, initial, exhausted)
         exhausted.append(Node(control.END, again.results, loop.span))
         self.results(loop.results, once)
 
-    def _once(self, node: Node, into: Block, carried: int) -> Block:
-        """Append a loop of one trip that takes the jumps to `node`, and give its body."""
-        inputs = [_constant(value, node, into) for value in [(None,), *[None] * carried]]
-        self.nodes[node] = once = into.append(Node(control.FOR, inputs, node.span))
-        body = once.add_block()
-        for _ in inputs:
-            body.add_param()
-        return body
+    def _repeat_remaining(self, loop: Node, initial: list[Value], into: Block) -> Node:
+        inputs = [self._iterable(loop, into), *initial] if loop.op is control.FOR else initial
+        self.nodes[loop] = again = into.append(Node(loop.op, inputs, loop.span))
+        for block in loop.blocks:
+            self.block(block, again.add_block())
+        self.results(loop.results, again)
+        return again
 
     def _iterable(self, loop: Node, into: Block) -> Value:
         if not self._rebuilds:

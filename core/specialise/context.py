@@ -286,7 +286,7 @@ class Context:
 
     def _natively_or_by_call(self, node: Node, inputs: Symbols, site: Hashable) -> Symbols:
         calls = self.speculation.python_calls
-        if not calls or site not in calls or self.is_atomic:
+        if not calls or site not in calls:
             return self._split(node, inputs)
         mark = self.flow.mark()
         try:

@@ -29,7 +29,7 @@ class GraphBreak:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A graph break at which the base tier could resume, so that Python could be called instead."""
+    """A graph break, with what decides whether Python could be called there instead."""
 
     function: Function
     graph_break: GraphBreak
@@ -39,6 +39,8 @@ class Candidate:
     """Whether an iteration of the outermost loop, or else a call, may not reach it."""
     is_unlikely: bool
     """Whether that depends on more than a count, as `i % 100 == 0` does not."""
+    is_atomic: bool
+    """Whether it lies within one step, such as an operator, where the base tier cannot resume."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,12 @@ class PythonCall:
     candidate: Candidate
     nodes: tuple[Node, ...]
     """What Python runs: the node and some that follow. A trap may have none."""
-    is_trap: bool = False
+    form: object = None
+    """What its result is expected to be like. A trap has none."""
+
+    @property
+    def is_trap(self) -> bool:
+        return self.form is None
 
 
 @dataclass(slots=True)

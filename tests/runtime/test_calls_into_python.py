@@ -436,3 +436,92 @@ class Chain:
 
 def test_a_recursion_through_calls_is_as_deep_as_in_python():
     assert recursive.script(Chain(700))(X, 700) == Chain(700).forward(X, 700)
+
+
+def smoothed(x, limit):
+    level = 0.0
+    for value in x:
+        level += 0.5 * (value - level)
+        if level > limit:
+            print("high", level)
+        yield level
+
+
+def from_generator(x, limit):
+    total = 0.0
+    for scale in range(3):
+        for level in smoothed(x, limit - scale):
+            total += level
+    return total
+
+
+def with_loop(x, limit):
+    total = 0.0
+    for i, value in enumerate(x):
+        total += value
+        if value > limit:
+            for _ in {i, 1}:
+                total += i
+    return total
+
+
+@pytest.mark.parametrize("function", [from_generator, with_loop])
+def test_a_branch_where_no_call_can_be_made_is_free_until_it_is_taken(function, capsys):
+    fast = settled(function, X, 1e9)
+    assert checks.EXIT in ops_of(fast, X, 1e9)
+    for _ in range(2):
+        expected = function(X, 9.5), capsys.readouterr().out
+        assert (fast(X, 9.5), capsys.readouterr().out) == expected
+
+
+def depth_of(n):
+    if n % 10 == 0:
+        print("at", n)
+    return depth_of(n - 1) + 1 if n else 0
+
+
+def test_a_recursive_function_stays_native(capsys):
+    expected = depth_of(50), capsys.readouterr().out
+    fast = recursive.script(depth_of)
+    assert (fast(50), capsys.readouterr().out) == expected
+    assert routines.PYTHON_CALL in ops_of(fast, 50)
+
+
+class Printer:
+    def forward(self, x):
+        return watched(x, 8.0) + over_roots(x)
+
+
+def over_roots(x):
+    total = 0.0
+    for i, value in enumerate(x):
+        total += value * value + len(f"{i}") * value - value
+    return total
+
+
+def test_loaded_code_makes_such_calls(tmp_path, capsys):
+    recursive.save(recursive.script(Printer()), tmp_path / "printer.rsm")
+    loaded = recursive.load(tmp_path / "printer.rsm")
+    expected = Printer().forward(X), capsys.readouterr().out
+    for _ in range(2):
+        assert (loaded(X), capsys.readouterr().out) == expected
+    assert routines.PYTHON_CALL in ops_of(loaded, X)
+
+
+class Buffer:
+    def __init__(self):
+        self.values = np.zeros(4)
+
+    @recursive.ignore
+    def grow(self):
+        self.values.resize(2 * len(self.values))
+
+    def forward(self, x):
+        for i in range(len(x)):
+            if i == len(self.values):
+                self.grow()
+            self.values[i] = x[i]
+
+
+def test_the_callee_may_resize_an_array():
+    assert_same_behaviour(Buffer, lambda: [(X,)])

@@ -11,8 +11,8 @@ A call keeps the loop round it native, at a price for each time that it is made.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from types import FunctionType, MethodType
 from typing import Any
 
 from recursive.annotations.types import BOOL, INT, Scalar
@@ -20,7 +20,7 @@ from recursive.core.ir import Node, Value
 from recursive.core.objects.libraries import is_library
 from recursive.core.ops import control, elementwise, python
 from recursive.core.rules import Context
-from recursive.core.rules.into_python import outlining
+from recursive.core.rules.into_python import outlining, results
 from recursive.core.specialise import symbols
 from recursive.core.specialise.findings import Candidate, GraphBreak, PythonCall, Visit
 from recursive.core.specialise.outcomes import Restart
@@ -41,7 +41,7 @@ Site = tuple[Node, ...]
 
 def candidate(cx: Context, graph_break: GraphBreak) -> Candidate | None:
     """For the present node."""
-    if cx.is_atomic or not cx.target.keeps_objects:
+    if not cx.target.keeps_objects:
         return None
     conditions, first = cx.flow.conditions, cx.activation.first_frame
     if cx.rolled:
@@ -52,7 +52,10 @@ def candidate(cx: Context, graph_break: GraphBreak) -> Candidate | None:
     tests = [*filter(None, conditions)]
     is_unlikely = is_skipped or not all(map(_is_periodic, tests))
     loop: Any = cx.rolled[-1].site if cx.rolled else None
-    return Candidate(cx.frame.function, graph_break, loop, is_skipped or bool(tests), is_unlikely)
+    is_conditional = is_skipped or bool(tests)
+    return Candidate(
+        cx.frame.function, graph_break, loop, is_conditional, is_unlikely, cx.is_atomic
+    )
 
 
 def _is_periodic(condition: Value) -> bool:
@@ -77,7 +80,7 @@ def choose_calls(cx: Context) -> None:
         visit.site: call
         for visit in breaks
         if visit.candidate and visit.site not in speculation.python_calls
-        if (call := _call_for(visit.node, visit.candidate, neighbours[visit.site[:-1]]))
+        if (call := _call_for(visit, visit.candidate, neighbours[visit.site[:-1]]))
     }
     for site in _too_costly(calls, flow.visits):
         del calls[site]
@@ -90,10 +93,10 @@ def choose_calls(cx: Context) -> None:
     speculation.python_calls.update(calls)
     for call in calls.values():
         speculation.volatile |= call.candidate.function.call_profile.changed
-    taken = {id(visit.candidate.graph_break) for visit in breaks if visit.site in calls}  # type: ignore[union-attr]
-    flow.graph_breaks = [it for it in flow.graph_breaks if id(it) not in taken]
     for visit in breaks:
         visit.is_graph_break = visit.site not in calls
+    taken = {id(it.candidate.graph_break) for it in breaks if it.candidate and it.site in calls}
+    flow.graph_breaks = [it for it in flow.graph_breaks if id(it) not in taken]
     if is_whole:
         speculation.visits_past_traps += flow.visits
         raise Restart
@@ -105,27 +108,38 @@ def _has_finalisers(cx: Context) -> bool:
     return any(hasattr(cls, "__del__") and not is_library(cls) for cls in classes)
 
 
-def _call_for(node: Node, candidate: Candidate, graph_breaks: set[Node]) -> PythonCall | None:
-    profile = candidate.function.call_profile
-    if (site := profile.site(node)).is_refused or node.op in (python.YIELD, python.UNSUPPORTED):
-        return None
-    callee = node.inputs[0].node if node.op is python.CALL else None
-    if any(map(outlining.asks_for_owner, filter(None, [node, callee]))):
+def _call_for(visit: Visit, candidate: Candidate, graph_breaks: set[Node]) -> PythonCall | None:
+    node, profile = visit.node, candidate.function.call_profile
+    if (site := profile.site(node)).is_refused or _needs_residual_code(visit):
         return None
     is_recursion = candidate.graph_break.remedy is Remedy.LOOP  # which would use up the C stack
-    nodes = () if is_recursion else outlining.extent(node, graph_breaks, site.is_widened)
+    may_call = not (is_recursion or candidate.is_atomic)
+    nodes = outlining.extent(node, graph_breaks, site.is_widened) if may_call else ()
     is_statement = bool(nodes) and outlining.is_statement(nodes)
+    form = results.NOTHING if is_statement else site.form if nodes else None
     if not candidate.loop:
-        return PythonCall(candidate, nodes) if is_statement and candidate.is_conditional else None
-    is_typed = is_statement or bool(nodes and site.form)
+        # A test that is settled now may be of an int that is a constant only in this plan.
+        is_in_branch = any(it.op is control.IF for call in visit.site for it in call.ancestors())
+        is_better = is_statement and (candidate.is_conditional or is_in_branch)
+        return PythonCall(candidate, nodes, form) if is_better else None
     may_trap = profile.traps_taken < MAX_TRAPS
-    is_expected = site.is_reached or (is_typed and profile.traps_taken >= _TRAPS_BEFORE_EXPECTING)
+    is_expected = site.is_reached or (form and profile.traps_taken >= _TRAPS_BEFORE_EXPECTING)
     if may_trap and candidate.is_unlikely and not is_expected:
-        return PythonCall(candidate, nodes, is_trap=True)
-    if not nodes or (nodes[0].blocks and not candidate.is_conditional):
+        return PythonCall(candidate, nodes)
+    if not nodes or (node.blocks and not candidate.is_conditional):
         return None
-    call = PythonCall(candidate, nodes)
-    return call if is_typed else replace(call, is_trap=True) if may_trap else None
+    return PythonCall(candidate, nodes, form) if form or may_trap else None
+
+
+def _needs_residual_code(visit: Visit) -> bool:
+    """Whether it cannot leave its frame, or could tell that a plan holds references of its own."""
+    if (node := visit.node).op is not python.CALL:
+        return node.op in (python.YIELD, python.UNSUPPORTED) or outlining.asks_for_owner(node)
+    callee, source = visit.inputs[0], node.inputs[0].node
+    callee = callee.parts[0] if symbols.is_built(callee, MethodType) else callee
+    if isinstance(callee, symbols.Known) and type(function := callee.value) is FunctionType:
+        return "resize" in function.__code__.co_names and not is_library(function)
+    return source is not None and outlining.asks_for_owner(source)
 
 
 def _too_costly(calls: dict[Site, PythonCall], visits: Sequence[Visit]) -> list[Site]:
@@ -134,13 +148,12 @@ def _too_costly(calls: dict[Site, PythonCall], visits: Sequence[Visit]) -> list[
     How often the others are made shows only as the plan runs, so that keeps count.
     """
     in_python = {(*site[:-1], node) for site, call in calls.items() for node in call.nodes[1:]}
-    certain: dict[Hashable, list[Site]] = defaultdict(list)
+    certain: dict[Site, list[Site]] = defaultdict(list)
     for site, call in calls.items():
-        if not call.candidate.is_conditional:
+        if call.candidate.loop and not call.candidate.is_conditional:
             certain[call.candidate.loop].append(site)
     costly: list[Site] = []
-    for sites in certain.values():
-        loop = calls[sites[0]].candidate.loop or ()
+    for loop, sites in certain.items():
         inside = (it for it in visits if _is_inside(it.site, loop) and it.site not in in_python)
         saving = sum(_saving(visit) for visit in inside if not visit.is_graph_break)
         made = [calls[site] for site in sites if site not in in_python]

@@ -19,7 +19,7 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from recursive.annotations.types import BOOL, DYNAMIC, Instance
 from recursive.core.analysis.liveness import ResumeAt, free_values
@@ -53,6 +53,8 @@ def call_python(cx: Context, call: PythonCall) -> Symbols:
     if cx.activation.first_frame:
         cx.heap.keep_writes_in_memory()
     inputs = [frame.values[value] for value in free_values(call.nodes)]
+    if cx.is_atomic and not (call.is_trap and call.candidate.is_unlikely):
+        raise Unsupported("the base tier could not resume after the call")
     if call.is_trap:
         if not call.candidate.is_unlikely:  # no use finding the result of what cannot be a call
             _lent_objects(cx, call, inputs)
@@ -64,10 +66,23 @@ def call_python(cx: Context, call: PythonCall) -> Symbols:
 
 
 def _trap(cx: Context, call: PythonCall, inputs: Symbols) -> NoReturn:
-    stub = outlining.stub_for(cx.frame.function, call.nodes) if call.nodes else None
-    unmade = Built(functools.partial, (Known(stub), *inputs)) if stub else None
-    resume = exits.Trap(cx, call, stub, recipe := Recipe(cx.heap), unmade)
-    state = cx.ir.new_deopt_state([*recipe.inputs], _resume=resume, _write_back=resume.write_back)
+    function = cx.frame.function
+    resume: Resume
+    if call.nodes and not cx.is_atomic:
+        stub, recipe = outlining.stub_for(function, call.nodes), Recipe(cx.heap)
+        resume = exits.Trap(
+            cx, call, stub, recipe, Built(functools.partial, (Known(stub), *inputs))
+        )
+        live: Sequence[Value] = [*recipe.inputs]
+    else:
+        if not cx.ir.deopt_state:
+            cx.deopt_state(ResumeAt.BEFORE)
+        if not ((earlier := cx.ir.exit_target().node) and "_resume" in earlier.attrs):
+            raise Unsupported("there is nowhere to go back to")
+        site = function.call_profile.site(cx.frame.node)
+        resume = exits.Retreat(earlier.attrs["_resume"], function.call_profile, site)
+        live = earlier.inputs
+    state = cx.ir.new_deopt_state(live, _resume=resume, _write_back=resume.write_back)
     cx.ir.node(checks.EXIT, [state])
     cx.flow.jump(Label())  # a way out, so that the path is not taken to raise
 
@@ -75,7 +90,7 @@ def _trap(cx: Context, call: PythonCall, inputs: Symbols) -> NoReturn:
 def _call(cx: Context, call: PythonCall, inputs: Symbols) -> Symbol:
     ir, profile = cx.ir, cx.frame.function.call_profile
     site, is_lending = profile.site(call.nodes[0]), _lent_objects(cx, call, inputs)
-    form = results.NOTHING if outlining.is_statement(call.nodes) else site.form
+    form = cast(results.Form, call.form)
     direct = None if is_lending or form == results.NOTHING else callees.direct(cx, call)
     callee, inputs, keywords, cost = direct or callees.by_stub(cx, call, inputs)
     function = callee if not is_lending else functools.partial(_lend, profile, site, callee)

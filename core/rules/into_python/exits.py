@@ -35,27 +35,43 @@ def refuse(profile: CallProfile, site: SiteProfile) -> None:
     profile.revise()
 
 
-class _Exit(Resume):
+class _Continuing(Resume):
+    def rest_of(self, frame: SavedFrame) -> Callable[..., Any]:
+        return functools.partial(continuations.carry_on, frame.function, frame.graph, frame.point)
+
+
+class Retreat(_Continuing):
+    """A trap where no call can be made. It goes back to an `earlier` deopt state, as guards do."""
+
+    def __init__(self, earlier: Resume, profile: CallProfile, site: SiteProfile) -> None:
+        vars(self).update(vars(earlier))
+        self._profile, self._site = profile, site
+
+    def outcome(self, error: BaseException | None, result: Any) -> Callable[[], Any]:
+        self._profile.traps_taken += 1
+        refuse(self._profile, self._site)
+        return super().outcome(error, result)
+
+
+class _Exit(_Continuing):
     def __init__(
-        self, cx: Context, call: PythonCall, stub: object, recipe: Recipe, result: Symbol | None
+        self, cx: Context, call: PythonCall, stub: object, recipe: Recipe, result: Symbol
     ) -> None:
         frame, self._profile = cx.frame, cx.frame.function.call_profile
         self._site, self._nodes = self._profile.site(frame.node), call.nodes
         self._scope = getattr(stub, "__globals__", None)
         frames = [*map(_with_descriptions, cx.frames[cx.activation.first_frame :])]
-        frames[-1].node = call.nodes[-1] if call.nodes else frame.node
-        entry = ResumeAt.INSIDE if call.nodes else ResumeAt.BEFORE
-        super().__init__(frames, entry, recipe, result, (), cx.activation.shared)
-
-    def rest_of(self, frame: SavedFrame) -> Callable[..., Any]:
-        return functools.partial(continuations.carry_on, frame.function, frame.graph, frame.point)
+        frames[-1].node = call.nodes[-1]
+        super().__init__(frames, ResumeAt.INSIDE, recipe, result, (), cx.activation.shared)
 
     def _note(self, result: object) -> None:
         site = self._site
         if not outlining.is_statement(self._nodes):
             site.form = results.widened(site.form, result)
         if site.form == DYNAMIC:
-            site.form, site.is_refused, site.is_widened = None, site.is_widened, True
+            whole = outlining.extent(self._nodes[0], set(), is_widened=True)
+            site.is_refused |= len(whole) <= len(self._nodes)
+            site.form, site.is_widened = None, True
 
     def _without_stub(self, error: BaseException) -> BaseException:
         """The frame that resumes takes its place in the traceback."""
@@ -69,11 +85,10 @@ class Trap(_Exit):
     """Its `result` is the call, which has not been made."""
 
     def outcome(self, error: BaseException | None, call: Any) -> Callable[[], Any]:
-        site = self._site
         self._profile.traps_taken += 1
-        site.is_reached, site.is_refused = True, site.is_refused or not call
+        self._site.is_reached = True
         self._profile.revise()
-        return functools.partial(self._call, call) if call else super().outcome(None, None)
+        return functools.partial(self._call, call)
 
     @takes_over
     def _call(self, call: Callable[[], object]) -> object:

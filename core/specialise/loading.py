@@ -29,6 +29,7 @@ from recursive.core.objects.array_subclasses import (
     is_ordinary,
 )
 from recursive.core.objects.directives import Marked
+from recursive.core.objects.finalisers import has_finaliser
 from recursive.core.objects.instances import attributes
 from recursive.core.objects.introspection import is_python_class
 from recursive.core.objects.libraries import is_library
@@ -253,6 +254,8 @@ class Loader:
         """Load where the code is, expecting what `examples` and earlier stores suggest."""
         match source:
             case (type(), Item(key=name) | name) if name in self._speculation.volatile:
+                if any(map(has_finaliser, examples)):  # which a load would keep alive
+                    raise Unsupported(f"`{name}` has a `__del__`, and Python replaces it")
                 for example in examples:  # from which only the types can be taken
                     self._speculation.learn_stored(source, without_sizes(type_of(example)))
         self.loads[pointer] = source, (symbol := self._load(pointer, examples, source))

@@ -21,7 +21,7 @@ calls stay in native code. `make docs` generates it from the compiler's tables.
 - **Typed** calls run through NumPy from inside native code, which goes on with the result. So do
   the other forms of the native functions, every ufunc, and the common functions of `scipy.linalg`,
   `scipy.special`, `scipy.signal` and `scipy.spatial.distance`.
-- After any other call, the next region specialises on the value that arrives.
+- Any other call runs in Python, and the code after it is specialised on the value that arrives.
 """
 _OWNERS = """
     numpy numpy.linalg numpy.fft numpy.lib.stride_tricks numpy.ndarray numpy.generic numpy.ufunc

@@ -6,8 +6,10 @@ close: for a few scalars and small arrays.
 
 from __future__ import annotations
 
+import itertools
+
 from recursive.annotations.types import Array, Scalar
-from recursive.core.analysis.queries import all_nodes
+from recursive.core.analysis.queries import all_nodes, is_scalar_arithmetic
 from recursive.core.ir import Block, Effect, Graph, Node
 from recursive.core.objects.array_subclasses import Subclassed
 from recursive.core.ops import arrays, checks, control, kernels, objects, routines, subroutines
@@ -41,7 +43,12 @@ _WORTH_COMPILING = 2 * _ARRAY_OP
 
 def saving(block: Block) -> int:
     """Of one run through it, less the blocks that its control flow leads to."""
-    return sum(map(_saving, block.nodes))
+    total = 0
+    for _, run in itertools.groupby(block.nodes, lambda node: node.span):
+        nodes = list(run)  # one operation in Python, with the arithmetic of its checks
+        total += max((_saving(it) for it in nodes if is_scalar_arithmetic(it)), default=0)
+        total += sum(_saving(it) for it in nodes if not is_scalar_arithmetic(it))
+    return total
 
 
 def _saving(node: Node) -> int:

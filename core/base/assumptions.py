@@ -94,7 +94,10 @@ class Assumptions:
         self.functions.update(other.functions)
 
     def hold(self) -> bool:
-        return self.definitions_hold() and all(names.hold() for names in self.names.values())
+        return self.definitions_hold() and self.names_hold()
+
+    def names_hold(self) -> bool:
+        return all(names.hold() for names in self.names.values())
 
     def are_superseded(self) -> bool:
         """Whether they rest on a call profile that has been revised, and so never hold again."""

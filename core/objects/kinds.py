@@ -42,10 +42,10 @@ def _is_mode(value: Any) -> bool:
 
 
 def extent_of(argument: Any) -> int:
-    """A number that the work of a call may grow with."""
+    """A number that the work of a call may grow with, or -1."""
     if (cls := type(argument)) is int:
-        return argument if argument.bit_length() < 64 else -1
-    return argument.size if cls is np.ndarray else len(argument) if cls in SIZED else 1
+        return abs(argument) if argument.bit_length() < 63 else -1
+    return argument.size if cls is np.ndarray else len(argument) if cls in SIZED else -1
 
 
 def outline_of(arguments: Sequence[object]) -> Hashable:

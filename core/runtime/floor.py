@@ -23,7 +23,7 @@ from recursive.core.runtime.negative_cache import BackOff
 from recursive.core.support.locking import compiler_at_work, on_demand
 
 _MAX_KINDS = 256
-_GROWTH = 8
+_GROWTH, _MAX_LIMIT = 8, (1 << 63) - 1
 _PATIENCE = 64
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
@@ -54,8 +54,8 @@ class Floor:
     def run(self, residual: CallSlot, kinds: Kinds, arguments: Sequence[object]) -> Any:
         case = self._case(kinds)
         for position, extent in enumerate(map(extent_of, arguments)):
-            if extent > case.limits.item(position):
-                case.limits[position] = min((extent + 1) * _GROWTH, (1 << 63) - 1)
+            if extent >= case.limits.item(position):
+                case.limits[position] = min((extent + 1) * _GROWTH, _MAX_LIMIT)
                 case.reopen()
         if case.trial.choice == ORIGINAL:
             return self._original(*arguments[self._cell_count :])
@@ -69,7 +69,7 @@ class Floor:
         """Whether `run` would call the original."""
         if not (case := self._cases.get(kinds)) or case.trial.choice != ORIGINAL:
             return False
-        return all(map(operator.le, map(extent_of, arguments), case.limits.tolist()))
+        return all(map(operator.lt, map(extent_of, arguments), case.limits.tolist()))
 
     def review(self, kinds: Kinds, arguments: Sequence[object], calls: int) -> None:
         """After so many calls, this kind still has no plan. The state may have changed."""

@@ -306,8 +306,10 @@ class PlanCache(CallSlot):
         return max(calls, _CALLS_TO_FORGET - 1), outline_of(self.negative.without_texts(arguments))
 
     def _known_failure(self, failure: Hashable) -> Decision | None:
+        """For a first call, `script` has just seen that the code is the same."""
+        holds = Assumptions.hold if self.misses else Assumptions.names_hold
         known = self._shared.find((self._state(), failure))
-        return next((decision for decision in known if decision.assumptions.hold()), None)
+        return next((decision for decision in known if holds(decision.assumptions)), None)
 
     def _remember(self, states: set[State], failure: Hashable, assumptions: Assumptions) -> None:
         for state in states:

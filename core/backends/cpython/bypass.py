@@ -26,7 +26,7 @@ from recursive.core.objects.kinds import SIZED, Kinds
 class Bypass(NamedTuple):
     kinds: Kinds
     limits: np.ndarray[Any, Any]
-    """The greatest `extent_of` each argument."""
+    """What the `extent_of` each argument must be under. 0 is for one that has none."""
     counter: object
     """Its first slot has an iterator. Each call takes an item, or else goes on to `following`."""
     trial: Trial
@@ -75,7 +75,8 @@ class _Emitter(Builtin):
         with self.range(0, self.count) as i:
             argument = (self.arguments + i).load_pointer()
             self._check_kind(argument, tuple_item(kinds, i))
-            self._refuse_if(self._extent(argument) > (limits + i).load())
+            with self.when((limit := (limits + i).load()).ne(0)):
+                self._refuse_if(self._extent(argument) >= limit)
         ticks = _first_slot(self._field("counter"))
         self._refuse_if((tick := self.call("PyIter_Next", ticks)).is_null)
         self.release(tick)
@@ -113,9 +114,8 @@ class _Emitter(Builtin):
             self.range(0, _rank(argument)) as axis,
         ):
             extent.set(extent.get() * (argument.pointer_at(abi.NdArray.SHAPE, I64) + axis).load())
-        with self.when(
-            functools.reduce(operator.or_, (self.has_class(argument, c) for c in SIZED))
-        ):
+        is_sized = functools.reduce(operator.or_, (self.has_class(argument, it) for it in SIZED))
+        with self.when(is_sized):
             extent.set(length_of(argument))
         with self.when(self.has_class(argument, int)):
             overflow = self.stack(I32, 1)

@@ -38,12 +38,15 @@ _BY_OP = {
     **dict.fromkeys(arrays.VIEWS, _VIEW),
     **dict.fromkeys([routines.DRAW, routines.LAPACK], 2 * _ARRAY_OP),
 }
+_SPECULATIVE_LOAD, _USUAL_LOADS = 15, 48
+"""A prologue reads what any branch may use, so a long one reads much that Python would not."""
 _WORTH_COMPILING = 2 * _ARRAY_OP
 
 
 def saving(block: Block) -> int:
     """Of one run through it, less the blocks that its control flow leads to."""
-    total = 0
+    loads = sum(node.op in (*objects.LOADS, objects.HAS_METHOD) for node in block.nodes)
+    total = 0 if block.owner else -_SPECULATIVE_LOAD * max(loads - _USUAL_LOADS, 0)
     for _, run in itertools.groupby(block.nodes, lambda node: node.span):
         nodes = list(run)  # one operation in Python, with the arithmetic of its checks
         total += max((_saving(it) for it in nodes if is_scalar_arithmetic(it)), default=0)

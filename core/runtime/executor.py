@@ -144,7 +144,7 @@ class Entry(CallSlot):
 
     def _floor(self, cases: Cases) -> Floor | None:
         """A generator's work is done after its call, and so would not be seen."""
-        has_floor = self.optimize and self._has_source and not inspect.isgeneratorfunction(self._fn)
+        has_floor = self.optimize and not inspect.isgeneratorfunction(self._fn)
         return Floor(self._fn, self._compilation.program, cases) if has_floor else None
 
     @property

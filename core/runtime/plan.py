@@ -23,7 +23,7 @@ class Plan:
         self.has_subroutines, self.digest = has_subroutines, digest
         self.name, self.native, self.assumptions = name, native, assumptions
         metrics.count_at_exit(name, "native calls", native.read_hits)
-        self.exits = 0
+        self.exits = self.hits_seen = 0
         self.tried_by: int | None = None
         """The thread that is running the very call that it was made for."""
 

@@ -49,6 +49,7 @@ MAX_PLANS = 16
 _EXITS_BEFORE_RETIRING = 16
 _MAX_RETIREMENTS = 3
 _MAX_EVICTIONS = 64
+_MANY_PLANS = 4
 WARM_UP = 32
 """Calls after which inner code with no loop and no large array is worth compiling.
 
@@ -197,6 +198,7 @@ class PlanCache(CallSlot):
         self, kinds: Kinds, arguments: Sequence[object], failure: Decision | None
     ) -> Plan | None:
         """A call that has failed before waits at once for as long as it came to wait then."""
+        self._drop_idle_plans(self.negative.limit(kinds))
         plan = None if failure else self._compile(arguments)
         if failure:
             self._profile, self._stock = failure.profile, iter(())
@@ -320,6 +322,16 @@ class PlanCache(CallSlot):
         for plan in self._outdated() if len(self.plans) >= MAX_PLANS else ():
             self._evictions += 1
             self._remove(plan)
+
+    def _drop_idle_plans(self, calls: int) -> None:
+        """So many calls have passed through the guards of every plan, and fitted none."""
+        is_crowded = len(self.plans) >= _MANY_PLANS
+        if calls >= _CALLS_TO_FORGET and is_crowded and self._evictions < _MAX_EVICTIONS:
+            for plan in [plan for plan in self.plans if plan.native.hits == plan.hits_seen]:
+                self._evictions += 1
+                self._remove(plan)
+        for plan in self.plans:
+            plan.hits_seen = plan.native.hits
 
     def _outdated(self) -> list[Plan]:
         may_evict = self._evictions < _MAX_EVICTIONS

@@ -316,6 +316,33 @@ def test_a_plan_that_keeps_exiting_is_not_built_again(monkeypatch):
     assert len(built) == 1
 
 
+def test_plans_that_calls_only_pass_through_are_dropped():
+    fast = script(lambda x: x * 2)
+    for dtype in ("f4", "f8", "i4", "i8"):
+        fast(np.ones(1, dtype))
+    (entry,) = fast.session.executor.entries.values()
+    for call in range(4100):
+        assert fast(1j) == 2j and (call % 1000 or fast(np.ones(1))[0] == 2)
+    assert len(entry.cache.plans) == 1
+    assert fast(np.ones(1, "f4"))[0] == 2
+
+
+class Guarded:
+    def __init__(self):
+        self.weights = {str(number): 1.0 for number in range(150)}
+
+    def forward(self, x):
+        return sum(self.weights.values()) if x < 0 else x * 2
+
+
+def test_a_plan_whose_guards_cost_more_than_it_saves_is_dropped():
+    fast = script(Guarded())
+    assert recursive.explain(fast, 1.0).fully_native
+    for _ in range(4):
+        result, originals = settle(fast, 1.0)
+    assert (result, originals, fast(-1.0)) == (2, {"forward"}, 150)
+
+
 def drain(queue, z):
     count = 0
     for item in queue:

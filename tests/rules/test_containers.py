@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from differential import assert_same_behaviour
 
+import recursive
+
 
 def test_a_list_is_sorted_in_place_and_equal_keys_keep_their_order():
     def best(solutions, reverse):
@@ -121,3 +123,22 @@ def test_builtins(function):
         function, lambda: [(np.arange(4.0), k) for k in (2.0, 9.0, 0.0)]
     )
     assert summary.fully_native == (function not in (twice_next, quiet_writes))
+
+
+def test_a_constant_in_a_set_follows_the_set():
+    def scale(x, names):
+        return x * (("double" in names) + 1) + (x.dtype not in names)
+
+    def grow(x, seen):
+        for i in range(2000):
+            x = np.sqrt(x + (3 in seen))
+            if i == 1500:
+                seen.add(3)
+        return x
+
+    x, names = np.ones(3), set()
+    fast = recursive.script(scale, require_native=True)
+    for change in (names.clear, lambda: names.add("double"), lambda: names.add(x.dtype)):
+        change()
+        np.testing.assert_equal(fast(x, names), scale(x, names))
+    np.testing.assert_equal(recursive.script(grow)(x, set()), grow(x, set()))

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from recursive.core.backends.cpython.frame import PlanFrame
 
 
-_BUILTINS = (getattr, issubclass, tuple)
+_BUILTINS = (getattr, issubclass, operator.contains, tuple)
 """Those that a prologue calls, and whose results may change."""
 _MOST_ARGUMENTS = 3
 _READ_COST = 15

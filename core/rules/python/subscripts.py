@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
+import numpy as np
+
 from recursive.annotations.join import members
 from recursive.annotations.types import Scalar
 from recursive.core.ir import Value
@@ -130,6 +132,8 @@ def is_in(cx: Context, item: Symbol, container: Symbol) -> Condition:
         return is_in(cx, item, Built(dict.keys, (container,)))
     if dicts.is_dict(container):
         return not symbols.is_missing(dicts.lookup(cx, container, item))
+    if class_of(container) in (set, frozenset) and isinstance(container, Value):
+        return _is_in_set(cx, item, container)
     if symbols.is_string(container):
         if (found := strings.contains(cx, container, item := cx.member(item))) is not None:
             return found
@@ -143,6 +147,24 @@ def is_in(cx: Context, item: Symbol, container: Symbol) -> Condition:
             hits = (operators.is_equal_item(cx, x, item) for x in iteration.items_of(cx, container))
             return ir.negate(ir.all(map(ir.negate, hits)))
     raise symbols.no_native_form("`in` on", container)
+
+
+def _is_in_set(cx: Context, item: Symbol, container: Value) -> bool:
+    """Of a constant in a set of constants that the prologue has loaded, and can so guard."""
+    ir, (item,) = cx.ir, cx.loader.foldable([cx.member(item)])
+    examples = [] if ir.born(container) else cx.loader.examples.get(container, [])
+    key = item.value if isinstance(item, Known) else item
+    is_fixed = cx.target.keeps_objects and len(examples) == 1
+    if not (is_fixed and all(map(_is_plain_key, [key, *examples[0]]))):
+        raise symbols.no_native_form("`in` on", container)
+    with ir.at_entry():
+        found = ir.call_builtin(operator.contains, container, ir.pointer(key))
+        ir.guard(ir.is_object(found, key in examples[0]))
+    return key in examples[0]
+
+
+def _is_plain_key(key: object) -> bool:
+    return type(key) in (bool, int, str, type, type(None)) or isinstance(key, np.dtype)
 
 
 @rule(dict.get, forwards=True)

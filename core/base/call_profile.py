@@ -23,6 +23,8 @@ class SiteProfile:
         """Whether Python computes the whole expression, since this part is of no use natively."""
         self.is_refused = False
         """Whether it is better as a graph break."""
+        self.may_borrow = False
+        """For a `for`: whether it has met an iterable that only Python can iterate over."""
         self.exits = 0
 
 

@@ -11,7 +11,7 @@ place costs only time.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from types import ModuleType
 
@@ -34,12 +34,28 @@ Region = tuple[Node, ...]
 """Consecutive nodes of one block. No jump leaves them, unless they end by returning."""
 
 
-def find_regions(graph: Graph, cuts: Collection[Node]) -> list[Region]:
-    hard = _with_owners({*cuts, *(node for node in graph.body.walk() if node.op is python.YIELD)})
+def find_regions(
+    graph: Graph, cuts: Collection[Node], whole: Collection[Node] = ()
+) -> list[Region]:
+    """`whole` has the loops that are to be regions by themselves."""
+    hard = _with_owners({*cuts, *whole, *(it for it in graph.body.walk() if it.op is python.YIELD)})
     foreign = (node for node in graph.body.walk() if _is_never_native(node))
     # A loop with no cut may call into Python for these.
     hard |= _with_owners({node for node in foreign if _is_cut_out(node, hard)})
-    return list(_regions_in(graph.body, hard))
+    found = (it for it in _regions_in(graph.body, hard) if set(whole).isdisjoint(it[0].ancestors()))
+    return [*found, *((loop,) for loop in whole)]
+
+
+def borrowing_loops(function: Function, graph: Graph, cuts: Set[Node]) -> list[Node]:
+    """The loops with a cut only in their iterators, which regions of their own can borrow."""
+    site, hard = function.call_profile.site, {owner for cut in cuts for owner in cut.ancestors()}
+    loops = (it for it in graph.body.walk() if it.op is control.FOR and it not in hard)
+    return [
+        loop
+        for loop in loops
+        if site(loop).may_borrow and not cuts.isdisjoint(_sources(loop))
+        if not any(node.op is python.YIELD or leaves(node, [loop]) for node in loop.walk())
+    ]
 
 
 def _with_owners(nodes: set[Node]) -> set[Node]:
@@ -98,8 +114,9 @@ def _works(node: Node) -> bool:
 class Outlined:
     """A region as a graph of its own."""
 
-    def __init__(self, function: Function, whole: Graph, nodes: Region) -> None:
-        self._function, self.region = function, nodes
+    def __init__(self, function: Function, whole: Graph, nodes: Region, borrows: bool) -> None:
+        """If it `borrows`, it is one loop, and its first parameter serves only for the iterator."""
+        self._function, self.region, self.borrows = function, nodes, borrows
         block, self._returns = nodes[0].parent, nodes[-1].op is control.RETURN
         assert block
         defined = {result for node in nodes for result in node.results}
@@ -108,6 +125,7 @@ class Outlined:
         self.inputs, repeated_inside = self._sort(free_values(nodes))
 
         cloner, body = Cloner(), Block()
+        iterator = body.add_param() if borrows else None
         cloner.parameters(self.inputs, body)
         cloner.all(repeated_inside, body)
         cloner.nodes.clear()
@@ -119,6 +137,18 @@ class Outlined:
         self.graph = Graph(whole.name, whole.qualified_name, nodes[0].span, body)
         self.origins = {copy: node for node, copy in cloner.nodes.items()}
         self.sources = {copy: value for value, copy in cloner.values.items()}
+        if iterator:
+            self._borrow(cloner.nodes[nodes[0]], iterator)
+
+    def _borrow(self, loop: Node, iterator: Value) -> None:
+        """The iterable is passed a second time only if the body uses it, lest it live too long."""
+        iterable = loop.inputs[0]
+        loop.set_input(0, iterator)
+        self.sources[iterator] = source = self.sources[iterable]
+        if not (iterable.users or iterable.node):
+            self.graph.body.params.remove(iterable)
+            self.inputs.remove(source)
+        self.inputs.insert(0, source)
 
     def originals(self, nodes: Iterable[Node]) -> tuple[Node, ...]:
         """What these nodes are copies of, less those that outlining added."""

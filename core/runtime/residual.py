@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.tracebacks import as_continuation, takes_over
+from recursive.core.objects.iterators import LentIterator, can_lend
 from recursive.core.support.locking import on_demand
 
 if TYPE_CHECKING:
@@ -79,13 +80,16 @@ class Residual(CallSlot):
             parent, outlined = self._origin
             outer_cuts = {*outlined.originals(cuts)}
             small = [outlined.originals(region) for region in too_small]
-            parent._learn(outer_cuts, small if outer_cuts or small else [outlined.region])
+            if outlined.borrows or not (outer_cuts or small):
+                small.append(outlined.region)
+            parent._learn(outer_cuts, small)
         elif self.is_dissolved:
             self.function.install(self._cut())
 
     def _cut(self) -> Graph:
         from recursive.core.runtime.regions import (
             Outlined,
+            borrowing_loops,
             find_regions,
             lifetime_cuts,
             residual_of,
@@ -96,15 +100,23 @@ class Residual(CallSlot):
         cuts = self._cuts | lifetime_cuts(self.function, self.graph, self._cuts)
         if self._origin:  # what outlining added would make regions that the parent has not got
             cuts.update(self._origin.outlined.ending)
-        regions = (it for it in find_regions(self.graph, cuts) if it not in self._too_small)
-        outlined = (Outlined(self.function, self.graph, region) for region in regions)
+        loops = [*filter(self._may_lend_to, borrowing_loops(self.function, self.graph, cuts))]
+        regions = (it for it in find_regions(self.graph, cuts, loops) if it not in self._too_small)
+        outlined = (Outlined(self.function, self.graph, it, it[0] in loops) for it in regions)
         return residual_of(self.graph, {it: self._cache_of(it) for it in outlined})
 
+    def _may_lend_to(self, loop: Node) -> bool:
+        """Not to one that has had its chance, as the loop of a region that borrows has."""
+        is_own = self._origin and self._origin.outlined.borrows and loop.parent is self.graph.body
+        return not is_own and (loop,) not in self._too_small
+
     def _cache_of(self, outlined: Outlined) -> CallSlot:
-        key = self._in_function(outlined.region, outlined.inputs, outlined.outputs)
+        place = self._in_function(outlined.region, outlined.inputs, outlined.outputs)
+        key = place, outlined.borrows
         if key not in self._regions or self._regions[key][0].is_dissolved:
             residual = Residual(self._function, self._cache_for, True, _Origin(self, outlined))
-            self._regions[key] = residual, self._cache_for(residual)
+            cache = self._cache_for(residual)
+            self._regions[key] = residual, CallSlot(_lending(cache)) if outlined.borrows else cache
         return self._regions[key][1]
 
     def _in_function(
@@ -139,3 +151,19 @@ class Residual(CallSlot):
     @takes_over
     def _emit_and_run(self, *arguments: Any) -> Any:
         return self.emit()(*arguments)
+
+
+def _lending(cache: CallSlot) -> Callable[..., Any]:
+    """Calls a region that is one loop, whose iterator ends when the loop does."""
+
+    @takes_over
+    def run(iterable: Any, /, *others: Any) -> Any:
+        if not can_lend(type(iterable)):
+            return cache.run(iterable, *others)
+        lent, iterable = LentIterator(iterable), None
+        try:
+            return cache.run(lent if lent.peek() else (), *others)
+        finally:
+            lent.close()
+
+    return run

@@ -8,4 +8,5 @@
 The specialiser first meets such a line as a graph break. `choosing` then decides which of those are
 better as calls, and has it start again. `outlining` makes the line a function of the base tier,
 `emitting` calls that, and `exits` learns from the calls that end the plan's run.
+`pulling` has Python advance a loop's iterator.
 """

@@ -9,10 +9,16 @@ from typing import Any, NamedTuple
 
 from recursive.annotations.join import members
 from recursive.annotations.types import Array, Instance, Scalar
+from recursive.core.analysis.footprints import is_numeric_helper
 from recursive.core.ir import Node, Value
 from recursive.core.objects.directives import is_ignored
 from recursive.core.objects.instances import PLAIN
-from recursive.core.objects.libraries import CACHE_WRAPPER, holds_user_code, is_library
+from recursive.core.objects.libraries import (
+    CACHE_WRAPPER,
+    holds_user_code,
+    is_any_library,
+    is_large_library,
+)
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import control, python
 from recursive.core.rules import Context, Symbol
@@ -62,7 +68,9 @@ def _calls_library_on_data(cx: Context, nodes: Sequence[Node]) -> bool:
         function = known.value if isinstance(known, Known) else None
     elif callee.node.op is python.GETATTR and callee.node.inputs[0].node not in nodes:
         cls = class_of_object(cx.frame.values[callee.node.inputs[0]])
-        function = class_member(cls, callee.node.attrs["name"]) if cls and is_library(cls) else None
+        function = (
+            class_member(cls, callee.node.attrs["name"]) if cls and is_any_library(cls) else None
+        )
     else:
         return False
     return type(function) in _FUNCTIONS and _is_foreign(function) and all(map(is_data, arguments))
@@ -72,7 +80,8 @@ def _is_foreign(function: Any) -> bool:
     """Our own functions, such as `is_scripting`, mean something else in compiled code."""
     module = str(getattr(function, "__module__", ""))
     return (
-        is_library(function)
+        is_any_library(function)
+        and not (is_large_library(function) and is_numeric_helper(function))
         and not holds_user_code(function)
         and not module.startswith("recursive")
     )

@@ -10,14 +10,16 @@ A call keeps the loop round it native, at a price for each time that it is made.
 
 from __future__ import annotations
 
+import inspect
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any
 
 from recursive.annotations.types import BOOL, INT, Scalar
 from recursive.core.ir import Node, Value
-from recursive.core.objects.libraries import is_library
+from recursive.core.objects.libraries import is_any_library, is_large_library, is_library
 from recursive.core.ops import control, elementwise, python
 from recursive.core.rules import Context
 from recursive.core.rules.into_python import outlining, results
@@ -70,7 +72,7 @@ def _is_periodic(condition: Value) -> bool:
 def choose_calls(cx: Context) -> None:
     """Take the graph breaks that calls will replace, and start again if no others are left."""
     flow, speculation = cx.flow, cx.speculation
-    if not (flow.graph_breaks and cx.target.keeps_objects) or _has_finalisers(cx):
+    if not (flow.graph_breaks and cx.target.keeps_objects) or has_finalisers(cx):
         return
     breaks = [visit for visit in flow.visits if visit.is_graph_break]
     neighbours: dict[Site, set[Node]] = defaultdict(set)
@@ -100,12 +102,41 @@ def choose_calls(cx: Context) -> None:
     if is_whole:
         speculation.visits_past_traps += flow.visits
         raise Restart
+    _prepare_undecided_loops(cx)
 
 
-def _has_finalisers(cx: Context) -> bool:
+def _prepare_undecided_loops(cx: Context) -> None:
+    """A loop over the result of a graph break is to be a region, so nothing in it is cut yet.
+
+    If that result looks like an iterator, the region will borrow it.
+    """
+    visits, breaks = cx.flow.visits, cx.flow.graph_breaks
+    loops = {
+        it.node for it in visits if it.node.op is control.FOR and symbols.is_dynamic(it.inputs[0])
+    }
+    for index, graph_break in enumerate(breaks):
+        if not loops.isdisjoint(graph_break.node.ancestors()):
+            breaks[index] = replace(graph_break, node=breaks[0].node)
+    makers = {it.node for it in visits if it.is_graph_break and _may_make_iterator(it)}
+    for loop in loops if makers and not cx.sandbox else ():
+        if not makers.isdisjoint(reachable([loop], _temporaries_of)):
+            cx.frame.function.call_profile.site(loop).may_borrow = True
+
+
+def _may_make_iterator(visit: Visit) -> bool:
+    if visit.node.op is not python.CALL or not isinstance(callee := visit.inputs[0], symbols.Known):
+        return False
+    return is_large_library(callee.value) or inspect.isgeneratorfunction(callee.value)
+
+
+def _temporaries_of(node: Node) -> list[Node]:
+    return [it.node for it in node.inputs if it.node and not it.variable]
+
+
+def has_finalisers(cx: Context) -> bool:
     """Only residual code drops the user's objects just when Python would."""
     classes = (*cx.program.classes, *cx.assumptions.classes)
-    return any(hasattr(cls, "__del__") and not is_library(cls) for cls in classes)
+    return any(hasattr(cls, "__del__") and not is_any_library(cls) for cls in classes)
 
 
 def _call_for(visit: Visit, candidate: Candidate, graph_breaks: set[Node]) -> PythonCall | None:

@@ -42,7 +42,7 @@ from recursive.core.specialise.symbols import MISSING, Built, Known, Record, is_
 _ITERATORS = (iteration.skip, iter, enumerate, zip, symbols.strict_zip, map, reversed)
 _WATCHED = (*symbols.DICTS, collections.deque)
 """Their iterators notice a change."""
-_STORE, _LENDING = 40, 1_500
+STORE, _LENDING = 40, 1_500
 """In nanoseconds, for each pending write and each object on loan."""
 
 
@@ -98,7 +98,7 @@ def _call(cx: Context, call: PythonCall, inputs: Symbols) -> Symbol:
     boxer = Boxer(ir, cx.heap)
     boxer.write_back()
     arguments = [*map(boxer.box, inputs)]
-    made = {symbol: pointer for symbol, pointer in boxer.made.items() if _is_new(symbol)}
+    made = {symbol: pointer for symbol, pointer in boxer.made.items() if is_new(symbol)}
     if is_lending:
         arguments.insert(0, ir.emit(python.TUPLE, [*made.values()], Instance(tuple)))
     attrs: Attributes = {
@@ -106,26 +106,31 @@ def _call(cx: Context, call: PythonCall, inputs: Symbols) -> Symbol:
         "keywords": keywords,
         "_graph_break": call.candidate.graph_break,
         "_runs_python": True,
-        "_cost": cost + _STORE * len(cx.heap.pending()) + _LENDING * len(made) * is_lending,
+        "_cost": cost + STORE * len(cx.heap.pending()) + _LENDING * len(made) * is_lending,
         "_changed": profile.changed,
-        "_last_call": functools.partial(_call_once_more, profile, site, function),
+        "_last_call": functools.partial(last_call, profile, site, function),
     }
     pointer = ir.emit(routines.PYTHON_CALL, arguments, DYNAMIC, **attrs)
 
     resume = exits.AfterCall(
-        cx, call, None if direct else callee, recipe := _Written(cx, made), pointer
+        cx, call, None if direct else callee, recipe := Written(cx, made), pointer
     )
     ir.deopt_state = ir.new_deopt_state([*recipe.inputs], _resume=resume)
-    for record, field in cx.heap.pending():
-        if not symbols.is_missing(value := cx.heap.read(record, field)):
-            now = cx.heap.load(record, field)
-            ir.guard(ir.emit(objects.SAME, [now, boxer.box(value)], BOOL))
+    guard_written(cx, boxer)
     result = results.expect(cx, pointer, form, cx.site)
     ir.deopt_state = None
     return result
 
 
-class _Written(Recipe):
+def guard_written(cx: Context, boxer: Boxer) -> None:
+    """Exit if Python has changed an attribute that was assigned for it."""
+    for record, field in cx.heap.pending():
+        if not symbols.is_missing(value := cx.heap.read(record, field)):
+            now = cx.heap.load(record, field)
+            cx.ir.guard(cx.ir.emit(objects.SAME, [now, boxer.box(value)], BOOL))
+
+
+class Written(Recipe):
     """For after a call, when the assignments have been made and the objects exist."""
 
     def __init__(self, cx: Context, made: Mapping[Symbol, Value]) -> None:
@@ -139,7 +144,7 @@ class _Written(Recipe):
         pass
 
 
-def _is_new(symbol: Symbol) -> bool:
+def is_new(symbol: Symbol) -> bool:
     return isinstance(symbol, Record | Built) and not symbol.pointer
 
 
@@ -157,7 +162,7 @@ def _lent_objects(cx: Context, call: PythonCall, inputs: Symbols) -> bool:
         cx.frame.node = first
     if any(map(python_calls.has_lost_strides, given.made)):
         raise Unsupported("an empty array has strides that native code does not keep")
-    shared = [symbol for symbol in live.made if symbol in given.made and _is_new(symbol)]
+    shared = [symbol for symbol in live.made if symbol in given.made and is_new(symbol)]
     lent = [it for it in shared if isinstance(it, Record) or isinstance(it.maker, calls.Closure)]  # type: ignore[union-attr]
     _keep_lists_in_memory(cx, lent, live.made)
     if any(iteration.is_iterator(cx, symbol) for symbol in lent):
@@ -188,7 +193,7 @@ def _is_iterator_that_watches(symbol: Symbol, lent: Sequence[Symbol]) -> bool:
     watched = (*_WATCHED, list) if symbol.maker is reversed else _WATCHED
     sources = (it.parts[0] if is_built(it, *symbols.DICT_VIEWS) else it for it in symbol.parts)
     return any(
-        callees.class_of_object(source) in watched and (source in lent or not _is_new(source))
+        callees.class_of_object(source) in watched and (source in lent or not is_new(source))
         for source in sources
     )
 
@@ -215,7 +220,7 @@ def _fingerprint(made: Any) -> object:
     return sys.getrefcount(made), weakref.getweakrefcount(made), type(made), [*map(id, held)]
 
 
-def _call_once_more(
+def last_call(
     profile: CallProfile, site: SiteProfile, function: Callable[..., Any], /, *args: Any, **kw: Any
 ) -> Any:
     """What the plan calls instead, once its calls have cost too much or are nested too deeply."""

@@ -14,6 +14,7 @@ from recursive.core.datamodel.objects import reads_mode
 from recursive.core.ir import Node, Op
 from recursive.core.ops import control, python
 from recursive.core.rules import Context, Symbol, Unsupported, python_calls
+from recursive.core.rules.into_python import pulling
 from recursive.core.rules.python import operators, preconditions, subscripts
 from recursive.core.specialise import attributes, calls, dicts, iteration, names, sequences, symbols
 from recursive.core.specialise.boxing import Boxer
@@ -220,7 +221,7 @@ def _for(cx: Context, node: Node, iterable: Symbol, *initial: Symbol) -> Symbols
             frame.node = node
 
         try:
-            iteration.iterate(cx, iterable, step, head)
+            pulling.iterate(cx, iterable, step, head)
         except Undecided:
             step(iterable, NONE)  # only to find what else is in the way
         return cx.run(exhausted, carried.finish())

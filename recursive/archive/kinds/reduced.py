@@ -56,13 +56,14 @@ def describe(survey: Survey, value: Any) -> Json | None:
 
 def _ask(value: Any) -> str | tuple[PickleRecipe, dict[str, Any]]:
     """The name of a global, or else how to make the object, and the keywords for that."""
-    cls = type(value)
+    cls: Any = type(value)
     try:
         reduce = copyreg.dispatch_table.get(cls)
         parts: Any = reduce(value) if reduce else cls.__reduce_ex__(value, PROTOCOL)
         if isinstance(parts, str):
             return parts
-        make, arguments, state, items, pairs, setter = (*parts, *[None] * 4)[:6]
+        make, arguments, *optional = parts
+        state, items, pairs, setter = [*optional, None, None, None, None][:4]
         recipe = PickleRecipe(value, items=list(items or ()), pairs=list(pairs or ()), state=state)
     except Exception as error:
         reason = f"{type(error).__name__}: {error}".partition("\n")[0]
@@ -86,7 +87,7 @@ class _Dependencies:
     def _settle(self) -> None:
         items, self.items = [it for it in self.items if not it.problem], []
         for item in items:
-            given = [item.record.get("maker"), *item.record.get("arguments", ())]
+            given: list[Any] = [item.record.get("maker"), *item.record.get("arguments", ())]
             given += item.record.get("keywords", {}).values()
             needs = [*depth_first(filter(_is_data, given), _data_in, is_post_order=True)]
             if item in needs or any(map(_has_stored_class, needs)):

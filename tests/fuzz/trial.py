@@ -16,6 +16,7 @@ from fuzz.exactness import Watch
 from fuzz.verdict import Verdict
 
 from recursive.core.backends.cpython import frame, lowering
+from recursive.core.base import trials
 from recursive.core.rules.into_python import choosing
 from recursive.core.runtime import plan_cache, plans
 
@@ -44,12 +45,14 @@ def check(source):
         return Verdict()
     path = f"<program_{hashlib.sha1(source.encode()).hexdigest()[:8]}>"
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
-    rng = random.Random(re.search(r"self\.weight, .*", source)[0])
+    rng = random.Random(seed := re.search(r"self\.weight, .*", source)[0])
+    trial_calls = 1 if random.Random(f"floor {seed}").random() < 0.2 else trials.CALLS
     trial = Trial(source, compile(source, path, "exec"), "loose" in features, count, rng)
     check_route = importlib.import_module(f"fuzz.routes.{route}").check  # late, as some are slow
     with (
         everything_is_large() if rng.random() < 0.5 else nullcontext(),
         mock.patch.object(plan_cache, "WARM_UP", 0),  # so that a few calls reach every region
+        mock.patch.object(trials, "CALLS", trial_calls),  # so that some reach the floor
         _frequent_pauses() if "signals" in features or rng.random() < 0.2 else nullcontext(),
         _free_calls() if rng.random() < 0.7 else nullcontext(),
         mock.patch.object(plans, "build", wraps=plans.build) as build,

@@ -80,6 +80,7 @@ class PlanFrame(FunctionContext):
         self.rt, self.graph, self.plan = rt, graph, plan
         self.memory = plan_memory(graph, MAX_STACK_IN_SUBROUTINE if plan else MAX_STACK_TOTAL)
         self.countdown = Local(self.code.index(SAFEPOINT_INTERVAL))
+        self._counters: Callable[[Runtime], list[Pointer]] | None
         self._counters = plan._counters if plan else counters
         self.saved = Local(self.code.index(0)) if self._counters else None
 

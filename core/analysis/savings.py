@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 
 from recursive.annotations.types import Array, Scalar
-from recursive.core.analysis.queries import all_nodes, is_scalar_arithmetic
+from recursive.core.analysis.queries import all_nodes, falls_through, is_scalar_arithmetic
 from recursive.core.ir import Block, Effect, Graph, Node
 from recursive.core.objects.array_subclasses import Subclassed
 from recursive.core.ops import arrays, checks, control, kernels, objects, routines, subroutines
@@ -45,13 +45,24 @@ _WORTH_COMPILING = 2 * _ARRAY_OP
 
 def saving(block: Block) -> int:
     """Of one run through it, less the blocks that its control flow leads to."""
+    return sum(savings_by_run(block).values())
+
+
+def savings_by_run(block: Block) -> dict[Node, int]:
+    """By the first node of each run that no early jump divides, so is reached as a whole."""
     loads = sum(node.op in (*objects.LOADS, objects.HAS_METHOD) for node in block.nodes)
-    total = 0 if block.owner else -_SPECULATIVE_LOAD * max(loads - _USUAL_LOADS, 0)
-    for _, run in itertools.groupby(block.nodes, lambda node: node.span):
-        nodes = list(run)  # one operation in Python, with the arithmetic of its checks
-        total += max((_saving(it) for it in nodes if is_scalar_arithmetic(it)), default=0)
+    first = block.nodes[0]
+    totals = {first: 0 if block.owner else -_SPECULATIVE_LOAD * max(loads - _USUAL_LOADS, 0)}
+    may_have_left = False
+    for _, group in itertools.groupby(block.nodes, lambda node: node.span):
+        nodes = list(group)  # one operation in Python, with the arithmetic of its checks
+        first = nodes[0] if may_have_left else first
+        total = max((_saving(it) for it in nodes if is_scalar_arithmetic(it)), default=0)
         total += sum(_saving(it) for it in nodes if not is_scalar_arithmetic(it))
-    return total
+        totals[first] = totals.get(first, 0) + total
+        arms = (arm for node in nodes if node.op is control.IF for arm in node.blocks)
+        may_have_left = not all(map(falls_through, arms))
+    return totals
 
 
 def _saving(node: Node) -> int:

@@ -284,7 +284,7 @@ class Context:
                 visit.is_undecided = True
         return self._leave_generic(node, inputs)
 
-    def _natively_or_by_call(self, node: Node, inputs: Symbols, site: Hashable) -> Symbols:
+    def _natively_or_by_call(self, node: Node, inputs: Symbols, site: tuple[Node, ...]) -> Symbols:
         calls = self.speculation.python_calls
         if not calls or site not in calls:
             return self._split(node, inputs)

@@ -41,11 +41,11 @@ class Speculation:
     """Not empty if each array of a subclass is to be made where the code makes it."""
     stored: dict[Hashable, Type] = field(default_factory=dict)
     """What is put into the fields and lists that stay in memory."""
-    python_calls: dict[Hashable, PythonCall] = field(default_factory=dict)
+    python_calls: dict[tuple[Node, ...], PythonCall] = field(default_factory=dict)
     """By the site of the graph break that each replaces."""
     visits_past_traps: list[Visit] = field(default_factory=list)
     """Those of the attempts that had the graph breaks, and so went on where a trap ends a path."""
-    volatile: set[Hashable] = field(default_factory=set)
+    volatile: set[object] = field(default_factory=set)
     """The attributes and keys that those calls change, which stay in memory."""
     count: int = 0
     work: int = 0

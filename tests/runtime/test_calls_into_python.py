@@ -421,6 +421,22 @@ def test_a_loop_of_little_else_is_not_one_plan():
     assert not recursive.explain(fast, 20_000, seen).to_dict()["is_one_plan"]
 
 
+def check(level, i, seen):
+    if i % 1000:
+        return
+    seen.add(level)
+
+
+def test_a_call_after_an_early_return_is_charged_only_when_it_is_made():
+    def checked(n, seen):
+        level = 0
+        for i in range(n):
+            level += i
+            check(level, i, seen)
+
+    assert routines.PYTHON_CALL in ops_of(settled(checked, 20_000, set()), 20_000, set())
+
+
 class Chain:
     def __init__(self, length):
         self.rest = dict.fromkeys(range(length), self)

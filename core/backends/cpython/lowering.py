@@ -40,15 +40,17 @@ class PlanLowering(BlockLowering[PlanFrame]):
     def __init__(self, frame: PlanFrame) -> None:
         super().__init__(frame, _RULES)
         self._tables: dict[object, MemoTable] = {}
+        self._savings: dict[Node, int] = {}
 
     def block(self, block: Block) -> None:
         self.frame.release(self.frame.memory.last_uses.get(block, ()))
         if self.frame.saved:
-            self.frame.credit(savings.saving(block))
+            self._savings |= savings.savings_by_run(block)
         super().block(block)
 
     def _node(self, node: Node) -> None:
         frame = self.frame
+        frame.credit(self._savings.pop(node, 0))
         match node.op:
             case subroutines.CALL:
                 self._call(node)

@@ -237,7 +237,7 @@ def _label(node: Node) -> Hashable:
         if not (node.inputs and node.inputs[0].node):
             return list
         node = node.inputs[0].node
-    return node.attrs.get("name") or queries.constant_of(node.inputs[1])  # type: ignore[no-any-return]
+    return node.attrs.get("name") or queries.constant_of(node.inputs[1])
 
 
 @helper(Pointer)

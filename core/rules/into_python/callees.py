@@ -97,7 +97,8 @@ def direct(cx: Context, call: PythonCall) -> Callee | None:
     if {"*", "**"}.intersection(keywords):
         return None
     if symbols.is_built(callee, types.MethodType):
-        callee, arguments = callee.parts[0], [callee.parts[1], *arguments]
+        function, owner = callee.parts
+        callee, arguments = function, [owner, *arguments]
     if isinstance(callee, Value) and callee.type == Instance(CACHE_WRAPPER):
         return Callee(operator.call, [callee, *arguments], keywords, _DIRECT)
     is_function = isinstance(callee, Known) and type(callee.value) is types.FunctionType

@@ -10,27 +10,15 @@ import dataclasses
 import reprlib
 from collections.abc import Callable
 from dataclasses import MISSING
-from typing import Any, TypeVar, dataclass_transform, overload
+from typing import TYPE_CHECKING, Any
 
-T = TypeVar("T")
+__all__ = ["dataclass"]
 
 _Writer = Callable[[type, dict[str, Any]], list[str]]
 """Gives the lines of a method of the class, and adds the globals that they need."""
 
 
-@overload
-def dataclass(cls: type[T], /) -> type[T]: ...
-@overload
-def dataclass(
-    *,
-    frozen: bool = ...,
-    eq: bool = ...,
-    repr: bool = ...,
-    slots: bool = ...,
-    kw_only: bool = ...,
-) -> Callable[[type[T]], type[T]]: ...
-@dataclass_transform(field_specifiers=(dataclasses.field,))
-def dataclass(
+def _lazy_dataclass(
     cls: type | None = None,
     /,
     *,
@@ -61,6 +49,13 @@ def dataclass(
         return cls
 
     return declare(cls) if cls else declare
+
+
+# Under `dataclass_transform`, mypy would take a field that holds a function for a method.
+if TYPE_CHECKING:
+    from dataclasses import dataclass
+else:
+    dataclass = _lazy_dataclass
 
 
 class _LazyMethod:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from recursive.core.datamodel.objects import Objects
 
 VIEWS = (abc.KeysView, abc.ValuesView, abc.ItemsView)
+_USUAL_FACTORIES = frozenset(map(id, (list, set, dict, int, float)))
 
 _MIXINS: dict[object, type] = {
     vars(base)[name]: base
@@ -128,11 +129,11 @@ class Subscripting(Special):
         return super().concerns(cls)
 
     def proxy(self, objects: Objects, target: Any) -> Any:
-        if class_member(type(target), "__getitem__") is not dict.__getitem__:
+        if is_default := type(target) is collections.defaultdict:
+            if id(factory := target.default_factory) in _USUAL_FACTORIES or is_library(factory):
+                return target
+        elif class_member(type(target), "__getitem__") is not dict.__getitem__:
             return super().proxy(objects, target)
-        is_default = type(target) is collections.defaultdict
-        if is_default and is_library(target.default_factory):
-            return target
 
         def item(key: object) -> object:
             if (found := dict.get(target, key, ABSENT)) is not ABSENT:

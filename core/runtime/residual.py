@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.tracebacks import as_continuation, takes_over
+from recursive.core.base.trials import Meter
 from recursive.core.objects.iterators import LentIterator, can_lend
 from recursive.core.support.locking import on_demand
 
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from recursive.core.base.function import Function
     from recursive.core.ir import Graph, Node, Value
     from recursive.core.runtime.regions import Outlined, Region
+
+_LENDING = 4000
+"""What it costs to hand an iterator to a region, in nanoseconds."""
 
 
 class _Origin(NamedTuple):
@@ -116,7 +120,9 @@ class Residual(CallSlot):
         if key not in self._regions or self._regions[key][0].is_dissolved:
             residual = Residual(self._function, self._cache_for, True, _Origin(self, outlined))
             cache = self._cache_for(residual)
-            self._regions[key] = residual, CallSlot(_lending(cache)) if outlined.borrows else cache
+            if outlined.borrows:
+                cache = CallSlot(_lending(cache, self.function.program.meter))
+            self._regions[key] = residual, cache
         return self._regions[key][1]
 
     def _in_function(
@@ -153,13 +159,14 @@ class Residual(CallSlot):
         return self.emit()(*arguments)
 
 
-def _lending(cache: CallSlot) -> Callable[..., Any]:
+def _lending(cache: CallSlot, meter: Meter) -> Callable[..., Any]:
     """Calls a region that is one loop, whose iterator ends when the loop does."""
 
     @takes_over
     def run(iterable: Any, /, *others: Any) -> Any:
         if not can_lend(type(iterable)):
             return cache.run(iterable, *others)
+        meter.spent += _LENDING
         lent, iterable = LentIterator(iterable), None
         try:
             return cache.run(lent if lent.peek() else (), *others)

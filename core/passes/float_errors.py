@@ -19,7 +19,7 @@ _PASSIVE = (objects.BOX, objects.UNBOX, checks.DEOPT_STATE)
 def drop_needless_error_test(graph: Graph) -> None:
     tests = [node for node in graph.body.nodes if node.op is checks.FLOAT_ERRORS_PASS]
     if tests and not any(map(_needs_test, graph.body.walk())):
-        for guard in list(tests[0].result.users):
+        for guard in [user for user in tests[0].result.users if user.op is checks.GUARD]:
             guard.erase()
 
 

@@ -303,7 +303,7 @@ class Loader:
         """The instance, and a pointer to a plain view of it."""
         instance = self._unbox(pointer, Instance(type(examples[0])))
         self.has_subclasses, self.examples[instance] = True, examples
-        self.sources[instance] = type(examples[0])
+        self.sources[instance] = instance.type
         return instance, self._ir.call_builtin(np.asarray, pointer)
 
     def _subclassed(self, instance: Value, plain: Symbol, example: Any) -> Built:

@@ -10,7 +10,7 @@ import pytest
 from differential import assert_same_behaviour, everything_is_large
 
 import recursive
-from recursive.core.backends.cpython import arena, free_list
+from recursive.core.backends.cpython import free_list, tables
 from recursive.core.passes.kernels import fusion
 
 
@@ -82,7 +82,7 @@ def test_temporaries_peak_near_those_of_numpy(function, monkeypatch):
     x = np.random.default_rng(0).random(free_list.KEPT_BYTES // 8 + 100)
     fast = recursive.script(function)
     fast.prepare(x, 2)
-    arena._kept[0] = b""
+    tables.ARENA[0] = b""
     (plain, expected), (native, found) = peak(function, x, 2), peak(fast, x, 2)
     np.testing.assert_allclose(found, expected, atol=1e-9)
     assert native < 1.75 * plain
@@ -96,7 +96,7 @@ def six_terms(x):
 def test_a_long_sum_holds_its_total_and_two_terms():
     x, fast = np.ones((40_000, 32)), recursive.script(six_terms)
     fast.prepare(x)
-    arena._kept[0] = b""
+    tables.ARENA[0] = b""
     native, found = peak(fast, x)
     assert native < 3.1 * x.nbytes and np.array_equal(found, six_terms(x))
 

@@ -81,7 +81,7 @@ def _look_up(cx: Context, mapping: Symbol, key: Symbol, otherwise: Callable[[], 
 
 
 def _is_searched(cx: Context, key: Symbol) -> bool:
-    is_simple = indexing.is_integer(key) or symbols.is_string(key)
+    is_simple = indexing.is_integer(key) or (symbols.is_string(key) and cx.target.keeps_objects)
     return isinstance(key, Value) and is_simple and not cx.loader.pin(key)
 
 

@@ -22,7 +22,7 @@ CROSSING = 60
 """The cost of a call into a plan from Python code."""
 
 _PYTHON_OP, _NUMPY_SCALAR_OP, _VIEW, _ARRAY_OP = 25, 60, 100, 400
-_SUBCLASS = 400
+_SUBCLASS = 1000
 """What it costs more than NumPy to make an array of a subclass."""
 _BY_OP = {
     subroutines.CALL: 60,

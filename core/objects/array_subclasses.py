@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,12 @@ _HARMLESS = frozenset(
     reduce reduce_ex repr setstate str weakref""".split()  # noqa: SIM905
 )
 """The special members that no computation calls, and the two that only label its result."""
+_BASE = 48
+"""The offset of `base` in an array, which NumPy offers no way to replace."""
+_retain, _release = (
+    ctypes.PYFUNCTYPE(None, ctypes.py_object)((name, ctypes.pythonapi))
+    for name in ("Py_IncRef", "Py_DecRef")
+)
 
 
 def is_ordinary(value: Any) -> bool:
@@ -77,4 +84,24 @@ class Subclassed:
             return plain
         if parent is self.cls:
             return plain.view(self.cls)
-        return np.ndarray.__array_wrap__(parent, plain)
+        made = np.ndarray.__array_wrap__(parent, plain)
+        if plain.base is not None and _owner(plain) is _owner(parent):
+            _rebase(made, parent)
+        return made
+
+
+def _owner(array: Any) -> Any:
+    while isinstance(base := array.base, np.ndarray):
+        array = base
+    return array
+
+
+def _rebase(view: Any, parent: Any) -> None:
+    """Give it the `base` of a view that NumPy takes of `parent`, which holds the same memory."""
+    while type(parent.base) is type(view):
+        parent = parent.base
+    former, field = view.base, ctypes.c_void_p.from_address(id(view) + _BASE)
+    if field.value == id(former):
+        _retain(parent)
+        field.value = id(parent)
+        _release(former)

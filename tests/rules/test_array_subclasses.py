@@ -3,6 +3,7 @@
 import copy
 import io
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -75,7 +76,9 @@ def facts(value, arguments):
         else it
         for name, it in getattr(value, "__dict__", {}).items()
     }
-    relations = [(value is it, np.shares_memory(value, it)) for it in arguments]
+    relations: list[object] = [(value is it, np.shares_memory(value, it)) for it in arguments]
+    if type(value) is not np.ndarray:
+        relations.append(value.flags.owndata)
     return type(value), value.dtype, value.tolist(), value.flags.writeable, attributes, relations
 
 
@@ -94,16 +97,19 @@ def views(x, y):
 
 def arithmetic(x, y):
     plain = np.ones(3)
-    return x * 2, plain - y, x + y, -y, y @ plain, np.dot(x.T, y), x > y, abs(x), np.sqrt(y)[1]
+    return x * 2, plain - y, x + y, -y, y @ plain, x.T @ y, x > y, abs(x), np.sqrt(y)[1]
 
 
 def reductions(x, y):
     return x.sum(), x.max(axis=0), np.sum(y, 1), float(x.min()), len(x), x.shape, x[y > 4]
 
 
+def plain_copies(x, y):
+    return np.array(y), np.concatenate([x, y])
+
+
 def copies(x, y):
-    joined = np.concatenate([x, y])
-    return x.copy(), y.astype(np.float32)[1], np.zeros_like(x), np.array(y), joined, copy.copy(x)
+    return x.copy(), y.astype(np.float32), np.zeros_like(x), copy.copy(x), np.dot(x.T, y)
 
 
 def writes(x, y):
@@ -157,7 +163,7 @@ def windows(x, y):
         views,
         arithmetic,
         reductions,
-        copies,
+        plain_copies,
         writes,
         recurrence,
         choice,
@@ -170,13 +176,35 @@ def test_results_are_numpys(function, kind, makers):
     assert_same(function, makers[kind])
 
 
+@pytest.mark.parametrize("kind", ["mapped", "tagged"])
+def test_a_copy_owns_its_data(kind, makers):
+    assert_same(copies, makers[kind], is_native=False)
+    made = recursive.script(copies)(makers[kind](), makers[kind]())[0]
+    made.resize(20)
+    assert made.base is None and made.tolist() == [*data().flat, 0, 0]
+
+
+@pytest.mark.parametrize("kind", ["mapped", "tagged"])
+def test_the_base_of_a_view(kind, makers):
+    def parts(x):
+        return x[1], x.T[1:], x[:, ::2]
+
+    fast, whole = recursive.script(parts, require_native=True), makers[kind]()
+    for x in (whole, whole[1:]):
+        assert all(a.base is b.base for a, b in zip(fast(x), parts(x), strict=True))
+    before = sys.getrefcount(whole), sys.getrefcount(whole.base)
+    for _ in range(10):
+        fast(whole)
+    assert (sys.getrefcount(whole), sys.getrefcount(whole.base)) == before
+
+
 def test_a_copy_of_a_map_has_no_file(makers):
     assert_same(views, makers["copied"])
 
 
 def test_priority_decides_the_class(makers):
     assert_same(arithmetic, makers["preferred"])
-    assert_same(copies, makers["preferred"], is_native=False)  # a join has no parent
+    assert_same(plain_copies, makers["preferred"], is_native=False)  # a join has no parent
 
 
 def test_what_the_subclass_adds(makers):

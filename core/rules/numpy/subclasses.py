@@ -236,6 +236,9 @@ def _like(cx: Context, result: Symbol, example: Any, operands: Sequence[Symbol])
     if example.cls is np.ndarray:
         return result
     like = next(it for it in operands if is_subclassed(it) and class_of(it) is example.cls)
+    if example.owns_data:  # ours would be a view of a plain array
+        reason = f"only NumPy can make a copy that is {symbols.describe(like)} too"
+        raise Unsupported(reason, Remedy.AS_ARRAY)
     if example.cls is np.memmap:  # a small probe may be viewed where the array is copied
         maps = (it for it in operands if is_subclassed(it) and isinstance(it.parts[1], Value))
         if any(_is_view(result, it) for it in maps) != (example.parent is not None):
@@ -266,6 +269,7 @@ class _Outcome:
     """That which it is."""
     parent: int | None
     """That from which it has its attributes."""
+    owns_data: bool
 
 
 class _StandIn(np.ndarray[Any, Any]):
@@ -335,9 +339,10 @@ def _form(result: Any, operands: Sequence[Any]) -> Any:
     if not isinstance(result, np.ndarray):
         return None
     operand = next((i for i, it in enumerate(operands) if it is result), None)
+    owns_data = type(result) is not np.ndarray and result.flags.owndata
     if isinstance(result, _StandIn):
-        return _Outcome(result.stands_for, result.ndim, operand, result.parent)
-    return _Outcome(type(result), result.ndim, operand, getattr(result, "_mmap", None))
+        return _Outcome(result.stands_for, result.ndim, operand, result.parent, owns_data)
+    return _Outcome(type(result), result.ndim, operand, getattr(result, "_mmap", None), owns_data)
 
 
 def _draws_globally(function: Any, args: Sequence[Symbol]) -> bool:

@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from recursive.core.backends.cpython.entry_points import speed_up
-from recursive.core.backends.cpython.shortcuts import ENTRY, Shortcut
-from recursive.core.backends.llvm.abi import PyType
+from recursive.core.backends.cpython.shortcuts import ENTRY, Access, Shortcut
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.declarations import declared_overloads
 from recursive.core.objects.instances import CONTAINERS, PLAIN, instance_dict, is_module_class
@@ -40,7 +39,9 @@ def begin(handle: Handle, name: str) -> Shortcut | None:
     """A shortcut to fill in, if the name can have one."""
     record = handle.__record__
     if record.session.optimize and name not in declared_overloads(type(record.target)):
-        return Shortcut(record.target, sys.intern(str(name)))
+        shortcut = Shortcut(record.target, sys.intern(str(name)))
+        shortcut.require_empty(vars(handle))  # what `object.__setattr__` puts there comes first
+        return shortcut
     return None
 
 
@@ -49,7 +50,7 @@ def to_entry(handle: Handle, shortcut: Shortcut, method: Callable[..., Any]) -> 
     if (held := instance_dict(handle.__target__).get(shortcut.name, ABSENT)) is not ABSENT:
         shortcut.held = held
     handle.__reads__[ENTRY] = shortcut
-    _speed_up(type(handle), PyType.CALL)
+    _speed_up(type(handle), Access.CALL)
 
 
 def to_method(handle: Handle, shortcut: Shortcut, method: Callable[..., Any]) -> None:
@@ -96,13 +97,13 @@ def to_assignment(handle: Handle, shortcut: Shortcut, value: Any) -> None:
     if accepts_all_like(record, name, value):
         shortcut.let_pass(value, handle.__writes__.get(name))
         handle.__writes__[name] = shortcut
-        _speed_up(type(handle), PyType.SET_ATTRIBUTE)
+        _speed_up(type(handle), Access.WRITE)
 
 
 def _add_read(handle: Handle, shortcut: Shortcut) -> None:
     if not is_dunder(shortcut.name):  # the handle's own class answers for those
         handle.__reads__[shortcut.name] = shortcut
-        _speed_up(type(handle), PyType.GET_ATTRIBUTE)
+        _speed_up(type(handle), Access.READ)
 
 
 def _is_stored(cls: type, name: str) -> bool:
@@ -121,15 +122,15 @@ def _crosses_as_it_is(handle: Handle, value: Any) -> bool:
     return not (cls is type(UNBOUND) or issubclass(cls, _CONVERTED) or is_module_class(cls))
 
 
-def _speed_up(cls: type, field: PyType) -> None:
+def _speed_up(cls: type, access: Access) -> None:
     """Not for the first call, whose result should not wait for this code to be compiled."""
-    fields = _native_fields(cls)
-    if (is_native := fields.get(field, None if field is PyType.CALL else False)) is False:
+    accesses = _native_accesses(cls)
+    if (is_native := accesses.get(access, None if access is Access.CALL else False)) is False:
         with COMPILER:
-            speed_up(cls, field)
-    fields[field] = is_native is not None
+            speed_up(cls, access)
+    accesses[access] = is_native is not None
 
 
 @weakly_cached
-def _native_fields(cls: type) -> dict[PyType, bool]:
+def _native_accesses(cls: type) -> dict[Access, bool]:
     return {}

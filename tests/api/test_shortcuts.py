@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+import operator
 import sys
 import weakref
 from dataclasses import dataclass
@@ -227,6 +228,31 @@ def test_the_users_hooks_run_every_time():
             return self.count
 
     assert warmed(script(Counting()), count=1).count == 2
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_object_setattr_shadows_until_the_next_assignment(is_warm):
+    class Fresh(Model):
+        pass
+
+    fast = warmed(script(Fresh()), count=0) if is_warm else script(Fresh())
+    object.__setattr__(fast, "count", 5)
+    assert (fast.count, fast.count) == (5, 5)
+    object.__delattr__(fast, "count")
+    assert fast.count == 0
+    object.__setattr__(fast, "count", 6)
+    fast.count = 7
+    assert (fast.count, fast()) == (7, 8)
+
+
+def test_setattr_that_is_called_by_hand():
+    fast, assign = warmed(script(Model()), count=0), operator.call
+    assign(ScriptModule.__setattr__, fast, "count", 1)
+    assign(ScriptModule.__setattr__, fast, "count", value=fast.count + 1)
+    assert fast.count == 2
+    for arguments in [(fast, "count"), (0.5, "count", 1)]:
+        with pytest.raises((TypeError, AttributeError)):
+            assign(ScriptModule.__setattr__, *arguments)
 
 
 def test_many_names():

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from recursive.core.backends.cpython import tables
+from recursive.core.backends.cpython.shortcuts import Access
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.linker import Linked
 from recursive.core.base.assumptions import Assumptions
@@ -166,19 +167,23 @@ def _no_fallback(*arguments: object) -> None:
     raise TypeError("the arguments do not fit this native function, and it has no fallback")
 
 
-def speed_up(cls: type, field: abi.PyType) -> None:
-    """Put one of the functions of `handle_slots.py` in a field of a class of handles."""
-    _installer(field)(id(cls) + field)
+def speed_up(cls: type, access: Access) -> None:
+    """Put one of the functions of `handle_slots.py` in place, for a class of handles."""
+    if access is Access.WRITE:
+        field = abi.vectorcall_field(cls.__setattr__)
+    else:
+        field = id(cls) + (abi.PyType.CALL if access is Access.CALL else abi.PyType.GET_ATTRIBUTE)
+    _installer(access)(field)
 
 
 @functools.cache
-def _installer(field: abi.PyType) -> Callable[[int], object]:
+def _installer(access: Access) -> Callable[[int], object]:
     def emit() -> list[Linked]:
         from recursive.core.backends.cpython import handle_slots
 
-        return [handle_slots.installer(field)]
+        return [handle_slots.installer(access)]
 
-    return _stored(field.name, emit)[0].builtin("install")
+    return _stored(access.name, emit)[0].builtin("install")
 
 
 @functools.cache

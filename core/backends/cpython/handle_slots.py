@@ -1,7 +1,8 @@
 """Read, assign and call through a handle without running Python, where it has a valid `Shortcut`.
 
-Each function here takes the place of one that CPython calls through a field of a class, and
-hands every case that it cannot settle to the function that was there.
+Each function here takes the place of one that CPython calls through a field, and hands every
+case that it cannot settle to the function that was there. For an assignment the field is in
+`__setattr__`, not in the class: `object.__setattr__` refuses a class that has machine code there.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import MethodType
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -16,7 +18,7 @@ from llvmlite import ir
 from recursive.core.backends.cpython import fields
 from recursive.core.backends.cpython.assumptions import are_unchanged
 from recursive.core.backends.cpython.packed_weights import base_of
-from recursive.core.backends.cpython.shortcuts import ENTRY, Shortcut
+from recursive.core.backends.cpython.shortcuts import ENTRY, Access, Shortcut
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.abi import NdArray, PyObject, PyType
 from recursive.core.backends.llvm.emit import (
@@ -44,27 +46,30 @@ from recursive.core.support.sealed import Seal
 _MAX_ARGUMENTS = 16
 
 
-def installer(field: PyType) -> Linked:
+def installer(access: Access) -> Linked:
     """A builtin that puts our function in the field at the address that it is given."""
-    return {PyType.GET_ATTRIBUTE: _read, PyType.SET_ATTRIBUTE: _write, PyType.CALL: _call}[field]()
+    return {Access.READ: _read, Access.WRITE: _write, Access.CALL: _call}[access]()
 
 
 class _Slot(Runtime):
     """A function with CPython's own parameters. The builtin that installs it lends it its table."""
 
-    def __init__(self, returns: ir.Type, count: int) -> None:
+    def __init__(self, *parameters: ir.Type) -> None:
         self._installer = Builtin("install")
         module = self._installer.module
-        super().__init__(new_function(module, "slot", returns, [POINTER] * count))
+        super().__init__(new_function(module, "slot", POINTER, parameters))
         self.optimise_fully()
-        self.params = [Pointer(self, param) for param in self.function.args]
+        self.params: list[Any] = [
+            Pointer(self, it) if it.type == POINTER else Reg(self, it, I64)
+            for it in self.function.args
+        ]
         self._table, self._former = (_variable(module, name) for name in ("table", "former"))
         self.table = self.address_of(self._table).load_pointer()
 
     def finish(self) -> Linked:
         """Leave what remains to the former function, which is the same in every field."""
         former = self.address_of(self._former).load_pointer()
-        self.builder.ret(self.call_at(former, self.function.ftype.return_type, *self.params))
+        self.builder.ret(self.call_at(former, POINTER, *self.params))
 
         rt, ours = self._installer, self.function
         field = rt.call("PyLong_AsVoidPtr", rt.arguments.load_pointer())
@@ -84,7 +89,7 @@ def _variable(module: ir.Module, name: str) -> ir.GlobalVariable:
 
 
 def _read() -> Linked:
-    handle, name = (rt := _Slot(POINTER, 2)).params
+    handle, name = (rt := _Slot(POINTER, POINTER)).params
     target = _of_handle(handle, "__target__")
     with _valid(rt, _shortcut_for(rt, _of_handle(handle, "__reads__"), name)) as shortcut:
         method, getter = _field(shortcut, "method"), _field(shortcut, "getter")
@@ -104,10 +109,19 @@ def _read() -> Linked:
 
 
 def _write() -> Linked:
-    handle, name, value = (rt := _Slot(llvm_type(I32), 3)).params
-    target = _of_handle(handle, "__target__")
+    """The vectorcall of `__setattr__`."""
+    _, arguments, count, keywords = (rt := _Slot(POINTER, POINTER, llvm_type(I64), POINTER)).params
+    with rt.when((count & abi.ARGUMENT_COUNT).eq(3) & keywords.is_null, likely=True):
+        handle, name, value = ((arguments.view(I64) + i).load_pointer() for i in range(3))
+        is_handle = rt.number("PyType_IsSubtype", class_of(handle), rt.object(ScriptedObject))
+        with rt.when(is_handle.ne(0) & rt.has_class(name, str), likely=True):
+            _assign(rt, handle, name, value)
+    return rt.finish()
+
+
+def _assign(rt: Runtime, handle: Pointer, name: Pointer, value: Pointer) -> None:
+    target, none = _of_handle(handle, "__target__"), rt.object(None)
     with (
-        rt.when(~value.is_null, likely=True),  # as it is for `del`
         _valid(rt, _shortcut_for(rt, _of_handle(handle, "__writes__"), name)) as shortcut,
         rt.when(_passes(rt, value, shortcut), likely=True),
     ):
@@ -115,18 +129,18 @@ def _write() -> Linked:
             is_alike = class_of(place.load_pointer()).eq(class_of(value))
             with rt.when(is_alike & fields.is_leaf(value), likely=True):  # so neither holds modules
                 keep(rt, place, rt.retain(value))
-                rt.give(0)
+                rt.give(rt.retain(none))
         is_replaceable = _passes(rt, former := _load(rt, target, shortcut), shortcut)
         with rt.when(is_replaceable, likely=True):
             status = fields.store(rt, target, value, *_site(shortcut))
             rt.release(former)  # only now, as its death may run anything
-            rt.give(status)
+            rt.give_if(status < 0, rt.null())
+            rt.give(rt.retain(none))
         rt.release(former)
-    return rt.finish()
 
 
 def _call() -> Linked:
-    handle, arguments, keywords = (rt := _Slot(POINTER, 3)).params
+    handle, arguments, keywords = (rt := _Slot(POINTER, POINTER, POINTER)).params
     target, count = _of_handle(handle, "__target__"), length_of(arguments)
     room, reads = rt.stack(I64, _MAX_ARGUMENTS), _of_handle(handle, "__reads__")
     with (

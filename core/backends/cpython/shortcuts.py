@@ -6,6 +6,7 @@ same would hold next time, it leaves a `Shortcut` on the handle for `handle_slot
 
 from __future__ import annotations
 
+import enum
 import struct
 import sys
 from collections.abc import Callable, Sized
@@ -18,6 +19,10 @@ from recursive.core.backends.llvm import abi
 ENTRY = sys.intern("<call>")
 """The key, among the shortcuts for reads, of what a call of the handle runs."""
 _MAX_KINDS = 8
+
+
+class Access(enum.Enum):
+    READ, WRITE, CALL = range(3)
 
 
 class Shortcut:

@@ -40,9 +40,10 @@ class PyObject(enum.IntEnum):
 
 
 class PyType(enum.IntEnum):
+    VECTORCALL = 56
+    """The offset in an instance of the machine code that a call of it runs."""
     CALL = 128
     GET_ATTRIBUTE = 144
-    SET_ATTRIBUTE = 152
     FLAGS = 168
     TRAVERSE = 184
     WEAK_REFERENCES = 208
@@ -166,6 +167,10 @@ def set_word(address: int, value: int) -> None:
 def offset_of(cls: type, slot: str) -> int:
     """Where an instance has one of the `__slots__` of its class."""
     return word_at(word_at(id(vars(cls)[slot]) + _MEMBER_DEFINITION) + _MEMBER_OFFSET)
+
+
+def vectorcall_field(function: object) -> int:
+    return id(function) + word_at(id(type(function)) + PyType.VECTORCALL)
 
 
 def new_builtin(

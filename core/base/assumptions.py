@@ -65,6 +65,8 @@ class Assumptions:
         """By the identity of the namespace."""
         self.classes: dict[type, _ClassSnapshot] = {}
         self.functions: dict[FunctionType, tuple[object, ...]] = {}
+        self.virtual_subclasses: dict[tuple[type, type], None] = {}
+        """Each with its abstract class. Nothing undoes `register`, so these need no guard."""
 
     def __bool__(self) -> bool:
         return bool(self.names or self.classes or self.functions)
@@ -72,7 +74,8 @@ class Assumptions:
     def __reduce__(self) -> tuple[Any, ...]:
         """Only their subjects. Whoever loads this must know that those are as they were here."""
         names = tuple((namespace, tuple(values)) for namespace, values in self.names.values())
-        return _about, (names, tuple(self.classes), tuple(self.functions))
+        subjects = self.classes, self.functions, self.virtual_subclasses
+        return _about, (names, *map(tuple, subjects))
 
     def about_name(self, namespace: dict[str, Any], name: str) -> None:
         names = self.names.setdefault(id(namespace), Names(namespace, {}))
@@ -87,11 +90,16 @@ class Assumptions:
     def about_function(self, fn: FunctionType) -> None:
         self.functions.setdefault(fn, definition_parts(fn))
 
+    def about_subclass(self, cls: type, base: type) -> None:
+        if base not in cls.__mro__:
+            self.virtual_subclasses[cls, base] = None
+
     def include(self, other: Assumptions) -> None:
         for key, (namespace, values) in other.names.items():
             self.names.setdefault(key, Names(namespace, {})).values.update(values)
         self.classes.update(other.classes)
         self.functions.update(other.functions)
+        self.virtual_subclasses.update(other.virtual_subclasses)
 
     def hold(self) -> bool:
         return self.definitions_hold() and self.names_hold()
@@ -115,6 +123,7 @@ def _about(
     names: Iterable[tuple[dict[str, Any], Iterable[str]]],
     classes: Iterable[type],
     functions: Iterable[FunctionType],
+    virtual_subclasses: Iterable[tuple[type, type]],
 ) -> Assumptions:
     assumptions = Assumptions()
     for namespace, assumed in names:
@@ -124,4 +133,8 @@ def _about(
         assumptions.about_class(cls)
     for fn in functions:
         assumptions.about_function(fn)
+    for cls, base in virtual_subclasses:
+        if not issubclass(cls, base):
+            raise TypeError(f"this process has not registered {cls} with {base}")
+        assumptions.about_subclass(cls, base)
     return assumptions

@@ -232,6 +232,7 @@ class Fingerprint:
         return (
             (self._number(code), digest_of(fn), self._namespace(fn.__globals__), overloads),
             self._refer_to_all(defaults, depth),
+            self._refer_by_name(fn.__kwdefaults__ or {}, depth),  # a dataclass's are folded
             self._attachments(fn),
         )
 

@@ -127,7 +127,7 @@ def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
         if type(owner) is types.ModuleType and name in vars(owner):
             return names.read_name(cx, vars(owner), name, vars(owner)[name])
         is_data = not (callable(value) or isinstance(value, types.ModuleType | float | None))
-        if isinstance(owner, enum.EnumType) or (is_library(owner) and not is_data):
+        if _is_fixed_in_enum(owner, name) or (is_library(owner) and not is_data):
             return cx.loader.adopt_constant(value, (owner, name))
         return _of_namespace(cx, owner, name)
     if isinstance(owner, enum.Enum) and name in ("name", "value"):
@@ -138,6 +138,14 @@ def _of_constant(cx: Context, owner: Any, name: str) -> Symbol:
     if isinstance(value, types.BuiltinMethodType):
         return Built(getattr, (Known(owner), Known(name)))
     return cx.loader.adopt_constant(value, (id(owner), name))
+
+
+def _is_fixed_in_enum(owner: Any, name: str) -> bool:
+    """Besides its members and its code, an enum may have data that can be rebound."""
+    if not isinstance(owner, enum.EnumType):
+        return False
+    member = class_member(owner, name)
+    return name in owner.__members__ or member is ABSENT or hasattr(type(member), "__get__")
 
 
 def _class_computes(cls: type, name: str) -> bool:

@@ -211,6 +211,52 @@ def test_whatever_changes_between_starts_the_answer_is_pythons(starts):
     assert starts.run((X,), change=CHANGES[-1]) == 0
 
 
+FOLDED = """
+import abc, dataclasses, enum
+
+class Shape(abc.ABC):
+    pass
+
+class Tuned:
+    gain = 2.0
+
+class Level(Tuned, enum.Enum):
+    LOW = 1
+
+def options(default):
+    @dataclasses.dataclass(kw_only=True)
+    class Options:
+        scale: float = default
+    return Options
+
+Options = options(3.0)
+
+class Net:
+    def forward(self, x):
+        return x[0] * Options().scale * Level.gain + isinstance(self, (int, Shape))
+
+make = Net
+"""
+
+
+@pytest.mark.parametrize(
+    "change", ["Shape.register(Net)", "Tuned.gain = 5.0", "Options = options(7.0)"]
+)
+def test_a_plan_does_not_outlive_what_it_has_folded(starts, change):
+    starts.write(FOLDED)
+    assert [starts.run((X,), change=change, require_native=True) for _ in range(2)] == [1, 0]
+    starts.run((X,), require_native=True)
+
+
+def test_the_data_of_an_enum_is_read_at_each_call(starts):
+    starts.write(FOLDED)
+    fast, plain = starts.script(require_native=True)
+    for gain in (2.0, 5.0):
+        for forward in (fast.forward.original, plain):
+            forward.__globals__["Tuned"].gain = gain
+        assert_same_outcome(fast, plain, X)
+
+
 def test_an_edited_file_is_compiled_again(warm):
     warm.write(MODEL.replace("(x + shift) * times", "(x + shift) / times"))
     assert [warm.run((X,), require_native=True) for _ in range(2)] == [1, 0]

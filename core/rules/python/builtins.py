@@ -6,6 +6,7 @@ import abc
 import operator
 import types
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -152,10 +153,13 @@ def _isinstance(cx: Context, x: Symbol, classes: Symbol, /) -> Symbol:
         with ir.at_entry():  # `register` changes neither class's version
             found = ir.call_builtin(issubclass, ir.pointer(cls), ir.pointer(wanted))
             ir.guard(ir.is_object(found, False))
+    if may_register and is_instance:
+        base = next(it for it in _classes_in(wanted) if issubclass(cls, it))
+        cx.assumptions.about_subclass(cls, base)
     return Known(is_instance)
 
 
-def _classes_in(wanted: object) -> list[object]:
+def _classes_in(wanted: object) -> list[Any]:
     if not isinstance(wanted, tuple | types.UnionType):
         return [wanted]
     parts = wanted if isinstance(wanted, tuple) else wanted.__args__

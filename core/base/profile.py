@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Hashable
 from dataclasses import field, replace
 from typing import TYPE_CHECKING, cast
@@ -30,12 +31,18 @@ class Profile:
     trusts_examples: bool = True
     """Whether the objects that are picked at run time may be assumed to keep their sizes."""
     calls_subroutines: bool = True
+    texts: dict[str | bytes, None] = field(default_factory=dict)
+    """Those from outside the graphs that have been taken for constants. They may be secrets."""
 
     def copy(self) -> Profile:
-        return replace(self, _seen=dict(self._seen))
+        return replace(self, _seen=dict(self._seen), texts=dict(self.texts))
 
     def key(self) -> Hashable:
         return frozenset(self._seen.items()), self.trusts_examples, self.calls_subroutines
+
+    def note_constant(self, value: object) -> None:
+        if isinstance(value, str | bytes):
+            self.texts[value] = None
 
     def has_varied(self, path: Hashable, value: int | str) -> bool:
         if self._seen.setdefault(path, value) != value:
@@ -44,6 +51,8 @@ class Profile:
 
     def is_among_few(self, path: Hashable, value: int | str, few: int = _FEW_VALUES) -> bool:
         """Whether this is one of the first `few` values here that have been asked about."""
+        if isinstance(value, str):  # which may be a secret, and a profile goes to the disk
+            value = zlib.crc32(value.encode(errors="surrogatepass"))
         seen = cast(tuple[object, ...], self._seen.get(key := (path, "values"), ()))
         if len(seen) < few and value not in seen:
             self._seen[key] = seen = (*seen, value)

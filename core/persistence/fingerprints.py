@@ -39,7 +39,7 @@ from recursive.core.objects.libraries import (
     is_large_library,
     is_library,
 )
-from recursive.core.objects.sources import digest_of, spell
+from recursive.core.objects.sources import digest_of, kept_text, spell
 from recursive.core.objects.stored import stored_in
 from recursive.core.objects.unbound import UNBOUND
 from recursive.core.persistence import names
@@ -98,6 +98,11 @@ class Fingerprint:
     def sizes(self) -> bytes:
         """A digest of what an outline leaves out, and a first plan is likely to be made for."""
         return hashlib.sha256(ascii(self._sizes).encode()).digest()
+
+    def is_in_source(self, texts: Collection[str | bytes]) -> bool:
+        """Whether the files of the code spell all of these, so that a copy gives nothing away."""
+        files = {kept_text(it) for it in self.objects if type(it) is types.CodeType}
+        return all(any(it in file for it in _spellings(text) for file in files) for text in texts)
 
     def copy(self) -> Fingerprint:
         """It takes further steps by itself."""
@@ -373,6 +378,13 @@ class Fingerprint:
         if is_exact and issubclass(kind, np.dtype | np.generic):
             raise Unnameable(kind)
         return None  # a plan can only guard its class, and pass it on
+
+
+def _spellings(text: str | bytes) -> tuple[bytes, bytes]:
+    """As it is, and with escapes."""
+    if isinstance(text, bytes):
+        return text, text.decode("latin-1").encode("unicode_escape")
+    return text.encode(errors="surrogatepass"), text.encode("unicode_escape")
 
 
 def _is_data(name: str, member: object) -> bool:

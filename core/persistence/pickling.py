@@ -23,6 +23,8 @@ from recursive.core.persistence.fingerprints import Fingerprint, Unnameable
 from recursive.core.support import metrics
 
 _VALUES = frozenset({NoneType, bool, int, float, complex, bytes, tuple, slice, range})
+_LONGEST_COPIED = 64
+"""A longer tuple of the user's is data, which stays off the disk."""
 _OWN_PACKAGES = ("recursive.core.", "recursive.annotations.")
 
 
@@ -63,11 +65,11 @@ class Pickler(pickle.Pickler):
             return self._stand_ins[id(value)]
         if id(value) in self._shared:
             return self._shared[id(value)]
-        if kind in _VALUES or issubclass(kind, np.dtype | np.generic):
+        is_numbered = id(value) in self.fingerprint.numbers
+        is_data = kind is tuple and is_numbered and len(value) > _LONGEST_COPIED
+        if (kind in _VALUES and not is_data) or issubclass(kind, np.dtype | np.generic):
             return None
-        if id(value) not in self.fingerprint.numbers and (
-            kind in (operator.itemgetter, frozenset) or _is_own(value)
-        ):
+        if not is_numbered and (kind in (operator.itemgetter, frozenset) or _is_own(value)):
             return None
         self.named[number := self.fingerprint.require(value)] = value
         return number

@@ -51,6 +51,8 @@ def dumps(decision: Decision, fingerprint: Fingerprint, shared: Mapping[str, Any
     for function in trapped:
         pickler.replace(function.call_profile.version, getattr, later, "version")
     pickles = pickler.dumps(plan), pickling.IdentityPickler(fingerprint).dumps(profile)
+    if not fingerprint.is_in_source(profile.texts):
+        raise Unnameable("it holds a string that is the user's data")
     return pickling.seal(fingerprint, *pickles)
 
 

@@ -256,7 +256,7 @@ class Heap:
                 ir.guard(ir.equal(ir.emit(objects.LENGTH, [found], INT), len(expected)))
                 for position, key in enumerate(expected):  # one by one, to tell 1 from 1.0
                     item = ir.emit(objects.LOAD_ITEM, [found, position], DYNAMIC)
-                    ir.guard(ir.emit(objects.EQUAL, [item, ir.pointer(key)], BOOL))
+                    self._loader.expect_key(item, key)
         written = [field for field in self.state.get(record, {}) if isinstance(field, Item)]
         for field in written:
             self.read(record, field)  # refuses a key that only some paths have added

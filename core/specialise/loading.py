@@ -447,6 +447,11 @@ class Loader:
             for i in range(length)
         ]
 
+    def expect_key(self, pointer: Value, key: object) -> None:
+        """Guard that this key of a dict is equal to that, and of the same class."""
+        self._profile.note_constant(key)
+        self._ir.guard(self._ir.emit(objects.EQUAL, [pointer, self._ir.pointer(key)], BOOL))
+
     def _expect(self, pointer: Value, constant: object) -> Known:
         ir = self._ir
         is_unique = isinstance(type_of(constant), Singleton) or isinstance(constant, bool)
@@ -456,6 +461,7 @@ class Loader:
 
     def _known(self, constant: object) -> Known:
         cls = type(constant)
+        self._profile.note_constant(constant)
         self._assumptions.about_class(cast(type, constant) if issubclass(cls, type) else cls)
         return Known(constant)
 
@@ -463,6 +469,8 @@ class Loader:
         for member in members(type):
             if isinstance(member, Instance):
                 self._assumptions.about_class(member.cls)
+            elif isinstance(member, Singleton):
+                self._profile.note_constant(member.value)
         return self._ir.emit(objects.UNBOX, [pointer, self._ir.exit_target()], type)
 
 

@@ -67,8 +67,11 @@ def _folder() -> Path | None:
         status = folder.stat()
     except (OSError, RuntimeError):  # the second if there is no home
         return None
-    is_private = status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-    return folder if is_private else None
+    return folder if _is_private(status) else None
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _checksum(path: Path, code: bytes) -> bytes:
@@ -77,7 +80,9 @@ def _checksum(path: Path, code: bytes) -> bytes:
 
 def _read(path: Path) -> bytes | None:
     try:
-        entry = path.read_bytes()
+        with open(path, "rb") as file:
+            # Whoever can write to a folder further up can swap ours after it has been checked.
+            entry = file.read() if _is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None
     checksum, code = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]

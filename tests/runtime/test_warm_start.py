@@ -307,6 +307,43 @@ def test_entries_are_private_and_a_shared_folder_is_not_used(warm):
     assert warm.run((X,), require_native=True) == 1
 
 
+def test_an_entry_that_others_can_write_is_not_used(warm):
+    for file in warm.entries.iterdir():
+        file.chmod(0o666)
+    assert [warm.run((X,), require_native=True) for _ in range(2)] == [1, 0]
+
+
+LONG = "hunter2, and too long to be taken for a mode"
+
+
+@pytest.mark.parametrize(
+    ("result", "given", "is_stored"),
+    [
+        ("len(given)", "hunter2", False),
+        ("len(given)", LONG, True),
+        ("given == 'admin'", LONG, True),
+        ("given == 'admin'", "admin", True),
+        ("given == '\\t'", "\t", True),
+        ("'Bearer ' + TOKEN.upper()", None, False),
+        ("KEY", None, False),
+        ("sum(given.values())", {"hunter2": 1.0}, False),
+        ("len(given[int(x[0])])", ["hunter2", "hunter3"] * 20, False),
+        ("word(int(x[0]))", None, True),
+    ],
+)
+def test_no_string_that_is_data_goes_to_the_disk(starts, result, given, is_stored):
+    starts.write(f"""
+        def word(i, words=()):
+            return words[i]
+        make = lambda: lambda x, given: (x[0], {result})
+    """)
+    change = "TOKEN, KEY = 'hunter2', b'hunter2'\n"
+    change += "word.__defaults__ = (tuple(f'hunter{i}' for i in range(99)),)"
+    compiles = [starts.run((X, given), change=change, require_native=True) for _ in range(2)]
+    assert not any(b"hunter" in file.read_bytes().lower() for file in starts.entries.iterdir())
+    assert compiles == [1, 0 if is_stored else 1]
+
+
 def test_later_plans_are_stored_too_and_are_as_general(starts):
     starts.write("""
         import numpy as np

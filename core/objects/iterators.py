@@ -34,7 +34,8 @@ class LentIterator:
     """
 
     def __init__(self, iterable: Iterable[Any]) -> None:
-        self.items: Iterator[Any] = iter(iterable)
+        # `chain` would call the iterator's own `__iter__`, which may rewind it or be missing.
+        self.items: Iterator[Any] = itertools.islice(iterable, None)
         self.example: object = END
         """The first item, if that is mere data."""
 

@@ -1,6 +1,7 @@
 """A loop over an iterator that only Python can advance is native, and Python cannot tell."""
 
 import itertools
+import types
 
 import numpy as np
 import pytest
@@ -83,6 +84,32 @@ def test_the_iterator_is_closed_when_python_would_close_it(resumed):
 def test_an_item_of_another_type_is_neither_lost_nor_repeated(resumed):
     check(decay, (X, [1, 2, np.int32(3), 4, True, 5]), (X, [1, "a"]), (X, [1, LOG]), (X, [object]))
     assert "base" in resumed
+
+
+class Rewinding:
+    def __iter__(self):
+        self.position = 0
+        return self
+
+    def __next__(self):
+        self.position += 1
+        if self.position == len(X):
+            raise StopIteration
+        return self.position
+
+    def __getitem__(self, key):
+        return key
+
+
+def test_an_iterator_is_started_only_once(resumed):
+    def total(x, keys):
+        level = 0.0
+        for i in keys:
+            level += x[i] * x[i] - x[0] / x[i]
+        return level
+
+    check(total, (X, types.MappingProxyType(Rewinding())))
+    assert "lent" in resumed
 
 
 def test_an_error_of_the_iterator_reaches_the_handler():

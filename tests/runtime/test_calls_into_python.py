@@ -317,6 +317,8 @@ def use(how, kept, items, table, box, read):
         box.value += 1
     elif how == "keep":
         kept.extend([items, table, box])
+    elif how == "keep its dict":
+        kept.append(vars(box))
 
 
 def lending(x, how, kept):
@@ -330,7 +332,7 @@ def lending(x, how, kept):
     return items, table, box
 
 
-@pytest.mark.parametrize("how", ["read", "change", "keep"])
+@pytest.mark.parametrize("how", ["read", "change", "keep", "keep its dict"])
 def test_new_objects_may_be_read_changed_or_kept(how):
     assert_same_behaviour(lending, lambda: [(X, how, []) for _ in range(2)])
 

@@ -25,7 +25,7 @@ from recursive.annotations.types import BOOL, DYNAMIC, Instance
 from recursive.core.analysis.liveness import ResumeAt, free_values
 from recursive.core.base.call_profile import VERSION, CallProfile, SiteProfile
 from recursive.core.ir import Attributes, Value
-from recursive.core.objects.instances import attributes
+from recursive.core.objects.instances import attributes, instance_dict
 from recursive.core.ops import checks, objects, python, routines
 from recursive.core.rules import Context, Symbol, Unsupported, python_calls
 from recursive.core.rules.into_python import callees, exits, outlining, results
@@ -217,7 +217,8 @@ def _fingerprint(made: Any) -> object:
     else:
         fields = made if type(made) is dict else attributes(made)
         held = [it for pair in fields.items() for it in pair]
-    return sys.getrefcount(made), weakref.getweakrefcount(made), type(made), [*map(id, held)]
+    holders = sys.getrefcount(made), sys.getrefcount(instance_dict(made))
+    return holders, weakref.getweakrefcount(made), type(made), [*map(id, held)]
 
 
 def last_call(

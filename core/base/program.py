@@ -134,7 +134,7 @@ class Program:
 
     def _explore(self, root: object) -> None:
         self.hierarchy.explore(root)
-        for trial in list(self.meter.trials):
+        for trial in self.meter.trials():
             trial.review()
 
     def function(self, fn: FunctionType) -> Function:

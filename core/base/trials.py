@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -30,10 +30,17 @@ class Meter:
         """The calls being watched. With none, the base tier need not count."""
         self.epoch = 0
         """Changes when the code does, which makes what has been measured of it worthless."""
-        self.trials: WeakSet[Trial] = WeakSet()
+        self._trials: WeakValueDictionary[int, Trial] = WeakValueDictionary()
 
     def read(self) -> int:
         return self.saved.item() - self.spent
+
+    def add(self, trial: Trial) -> None:
+        self._trials[id(trial)] = trial
+
+    def trials(self) -> list[Trial]:
+        """The references are copied in one step, since another thread may be adding one."""
+        return [trial for reference in self._trials.valuerefs() if (trial := reference())]
 
 
 class Trial:
@@ -44,7 +51,7 @@ class Trial:
     def __init__(self, meter: Meter, may_run_original: Callable[[], bool]) -> None:
         self.meter, self.may_run_original = meter, may_run_original
         self.reopen()
-        meter.trials.add(self)
+        meter.add(self)
 
     def reopen(self) -> None:
         self.choice, self.gain, self.seen = WATCHED, 0, 0

@@ -75,7 +75,7 @@ class Compilation:
             callees, self._callees = self._callees, []
             for callee in callees:
                 self._adopt(callee.function)
-            for trial in list(self.program.meter.trials):
+            for trial in self.program.meter.trials():
                 trial.reopen()
         self.program.clear_intrinsics()
 

@@ -37,7 +37,7 @@ class _Case:
     def reopen(self) -> None:
         """The callees may fare differently too."""
         self.calls = 0
-        for trial in list(self.trial.meter.trials):
+        for trial in self.trial.meter.trials():
             trial.reopen()
 
 
@@ -95,14 +95,14 @@ class Floor:
         return link
 
     def _case(self, kinds: Kinds) -> _Case:
-        if kinds not in self._cases:
+        if not (case := self._cases.get(kinds)):
             if len(self._cases) >= _MAX_KINDS:
                 self._cases.popitem()
             trial = Trial(
                 self._program.meter, functools.partial(self._program.may_run_original, self._code)
             )
-            self._cases[kinds] = _Case(trial, len(kinds))
-        return self._cases[kinds]
+            case = self._cases.setdefault(kinds, _Case(trial, len(kinds)))
+        return case
 
     @on_demand
     def _original(self) -> Callable[..., Any]:

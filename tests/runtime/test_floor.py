@@ -260,6 +260,24 @@ def test_a_trial_leaves_recursion_its_depth():
     assert script(descend)(1j, 800) == descend(1j, 800)
 
 
+def test_another_thread_may_start_a_trial_while_they_are_listed():
+    meter = trials.Meter()
+    held = [trials.Trial(meter, bool) for _ in range(3)]
+
+    def start_another(frame, event, _):  # at each line, where a thread could take over
+        if len(held) < 50:
+            held.append(trials.Trial(meter, bool))
+        return start_another
+
+    tracer = sys.gettrace()
+    sys.settrace(start_another)
+    try:
+        listed = meter.trials()
+    finally:
+        sys.settrace(tracer)
+    assert listed[:3] == held[:3]
+
+
 # Failures
 
 

@@ -119,10 +119,10 @@ def _has_extended_step(fn: FunctionType, code: CodeType) -> bool:
             return True
         if (step.opname, step.argval) == ("LOAD_ATTR", "training"):
             return True
-        if (step.opname, step.argval) == ("LOAD_GLOBAL", "id"):
-            argument, following = steps[index + 1 : index + 3]
-            if argument.argval != "self" or "CALL" not in following.opname:
-                return True
+        if (step.opname, step.argval) == ("LOAD_GLOBAL", "id") and (
+            steps[index + 1].argval != "self" or "CALL" not in steps[index + 2].opname
+        ):
+            return True
     return False
 
 

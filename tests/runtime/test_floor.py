@@ -252,6 +252,14 @@ def test_a_new_submodule_can_take_the_floor_away():
     assert fast(Z) is True
 
 
+def test_a_function_may_end_with_the_name_id():
+    def key_for(z):
+        turn(z).tolist()
+        return id
+
+    assert settle(script(key_for), Z)[0] is id
+
+
 def descend(z, depth):
     return z if depth == 0 else descend(turn(z), depth - 1)
 

@@ -24,6 +24,10 @@ _take_over: set[CodeType] = set()
 _passing_on: WeakValueDictionary[int, CodeType] = WeakValueDictionary()
 
 
+class StackOverflowError(RecursionError):
+    """Calls from Python into compiled code are nested too deeply for the thread's C stack."""
+
+
 def compiled_frames() -> Iterator[tuple[Function, FrameType]]:
     """The generated code that is running in this thread, innermost first."""
     frame: FrameType | None = sys._getframe()
@@ -82,6 +86,8 @@ def as_continuation(code: Callable[..., Any]) -> Callable[..., Any]:
 
 def tidy(error: BaseException) -> None:
     """Drop the frames that only passed a call along. Those after the user's last one stay."""
+    if type(error) is StackOverflowError:  # thousands of calls would each walk all the frames
+        return
     entries: list[TracebackType] = []
     entry = error.__traceback__
     while entry:

@@ -295,6 +295,31 @@ def test_a_high_recursion_limit_does_not_overflow_a_large_or_small_stack(tmp_pat
     assert run.stdout == "{5000050000}\n" * 2, run.stderr
 
 
+def test_a_recursion_through_a_scripted_name_stops_before_the_stack_ends(tmp_path):
+    program = """
+        import sys, threading, recursive
+
+        @recursive.script
+        def spin(z, n):
+            return spin(z * 1j, n - 1) if n else z
+
+        def run():
+            try:
+                spin(1j, 100_000)
+            except RecursionError:
+                print(spin(1j, 100))
+
+        sys.setrecursionlimit(1_000_000)
+        spin(1j, 100)
+        threading.stack_size(1 << 20)
+        (thread := threading.Thread(target=run)).start()
+        thread.join()
+    """
+    (path := tmp_path / "deep.py").write_text(textwrap.dedent(program))
+    run = subprocess.run([sys.executable, path], capture_output=True, text=True, check=True)
+    assert run.stdout == "1j\n", run.stderr
+
+
 class Window:
     def __init__(self):
         self.recent = collections.deque([1.0, 2.0], maxlen=4)

@@ -39,7 +39,7 @@ class Link(NamedTuple):
         """Emit this where it dominates all the plan's calls."""
         link = Link(rt.stack(I64, len(SharedWord)), rt.number("Py_GetRecursionLimit").cast(I64))
         here = link.shared.address
-        half = (here - _end_of_stack(rt).address) >> 1  # the rest is for what they call
+        half = (here - end_of_stack(rt).address) >> 1  # the rest is for what they call
         share = rt.intrinsic("smin", half, rt.index(MAX_STACK_BYTES))
         link.word(SharedWord.STACK_END).store(here - share)
         link.word(SharedWord.SAFEPOINT_SLOTS).store_pointer(slots)
@@ -60,7 +60,7 @@ class Link(NamedTuple):
 
 
 @helper(Pointer)
-def _end_of_stack(rt: Runtime) -> Pointer:
+def end_of_stack(rt: Runtime) -> Pointer:
     """The lowest address of this thread's stack, or null. Asking is slow, so it is kept."""
     if not hasattr(ctypes.CDLL(None), "pthread_getattr_np"):
         return rt.null()

@@ -7,10 +7,14 @@ or the defaults of its function have been replaced. All trampolines run the same
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 from llvmlite import ir
 
 from recursive.core.backends.cpython import assumptions
+from recursive.core.backends.cpython.calling import end_of_stack
 from recursive.core.backends.cpython.entry_points import MAX_PARAMETERS, Number, State
 from recursive.core.backends.cpython.packed_weights import base_of
 from recursive.core.backends.llvm import abi
@@ -18,6 +22,7 @@ from recursive.core.backends.llvm.emit import (
     BOOL,
     I64,
     POINTER,
+    U64,
     Index,
     Local,
     Pointer,
@@ -37,11 +42,18 @@ from recursive.core.backends.llvm.runtime import (
     tuple_item,
 )
 from recursive.core.backends.llvm.values import flag
-from recursive.core.base.tracebacks import tidy
+from recursive.core.base.tracebacks import StackOverflowError, tidy
 from recursive.core.support.sealed import Seal
 
 _KEYWORD, _DEFAULT, _PASSING, _TAKES_TUPLES = range(4)
 """The items of an `Expected`."""
+_SHALLOW = 16
+"""Up to so many calls inside each other, no one looks at the stack."""
+_SPARE_STACK = 64 * 1024
+_OVERFLOW = (
+    "a scripted function calls itself too deeply for this thread's stack\n"
+    "hint: have the function call its plain self, as after `fast = script(function)`"
+)
 
 
 def emit() -> list[Linked]:
@@ -54,10 +66,13 @@ class _Emitter(Builtin):
         super().__init__("trampoline", State)  # which stands for each trampoline's own list
         self._numbers = self._state(State.NUMBERS).pointer_at(abi.NdArray.DATA, I64)
         self._bound = self.stack(I64, MAX_PARAMETERS)
+        self._nesting = self.scratch(1).pointer_at(abi.NdArray.DATA, I64)
         self._refusal = self.function.append_basic_block()
 
     def emit(self) -> list[Linked]:
         self.optimise_fully()
+        with self.when(self._nesting.load() >= _SHALLOW, likely=False):
+            self.give_if(_overflows(self), self.null())
         holds = assumptions.hold(self, self._state(State.ASSUMPTIONS))
         self.give_if(holds < 0, self.null())
         with self.when(holds.eq(0), likely=False):
@@ -75,7 +90,8 @@ class _Emitter(Builtin):
                     self._refuse_if(~self._field(i, _TAKES_TUPLES).eq(self.object(True)))
                     self._refuse_if(~self._is_plain_tuple(value))
         target = self._state(State.TARGET).pointer_at(object.__basicsize__)
-        result = self.fastcall(self.retain(target), bound, total)  # it may be replaced
+        with self._nested():
+            result = self.fastcall(self.retain(target), bound, total)  # it may be replaced
         self.release(target)
         with self.when(result.is_null, likely=False):
             _tidy_error(self)
@@ -83,8 +99,16 @@ class _Emitter(Builtin):
         self._return(result)
 
         self.builder.position_at_end(self._refusal)
-        self.give(self.pass_on_retained(self._state(State.OTHERWISE)))
+        with self._nested():
+            result = self.pass_on_retained(self._state(State.OTHERWISE))
+        self.give(result)
         return self.module.load(self.function, self._from_partial())
+
+    @contextmanager
+    def _nested(self) -> Iterator[None]:
+        self._nesting.store(self._nesting.load() + 1)
+        yield
+        self._nesting.store(self._nesting.load() - 1)
 
     def _from_partial(self) -> ir.Function:
         """What CPython calls in place of the `partial`'s own code."""
@@ -201,6 +225,16 @@ def _passes(rt: Runtime, value: Pointer, classes: Pointer, last: Pointer) -> Reg
         holds_objects = value.pointer_at(abi.NdArray.DTYPE).eq(rt.object(np.dtype(object)))
         passes.set(passes.get() & ~holds_objects)
     return passes.get()
+
+
+@helper(BOOL)
+def _overflows(rt: Runtime) -> Reg:
+    """Raise if the C stack is nearly full. Python's own calls use none, so its limit is no help."""
+    rt.mark_cold()
+    room = rt.stack(I64, 1).address - end_of_stack(rt).address
+    with rt.when(is_full := room.view(U64) < _SPARE_STACK):
+        rt.run("PyErr_SetObject", rt.object(StackOverflowError), rt.object(_OVERFLOW))
+    return is_full
 
 
 @helper(None)

@@ -1,9 +1,9 @@
 """Which functions need the base tier, because it does something for them that Python does not.
 
 Those are the ones that use `is_scripting`, `@unused`, overloads or a gradient, read `training`,
-assign a constant, or could ask whether a handle is its object; and loaded or traced ones, which
-have no original. An original calls only originals, so all that may call one of them need it too.
-Calls are found by name, and the answer errs towards yes.
+assign a constant, or could ask whether a handle is its object; those that a sandbox confines; and
+loaded or traced ones, which have no original. An original calls only originals, so all that may
+call one of them need it too. Calls are found by name, and the answer errs towards yes.
 """
 
 from __future__ import annotations
@@ -87,7 +87,7 @@ def _named_by(fn: FunctionType) -> Iterator[object]:
 
 
 def _is_extended(program: Program, fn: FunctionType, overloaded: set[str]) -> bool:
-    if stored_in(fn.__globals__) or is_unused(fn) or overload_stubs(fn):
+    if stored_in(fn.__globals__) or program.sandbox_for(fn) or is_unused(fn) or overload_stubs(fn):
         return True
     mentions = mentions_of(fn.__code__)
     return (

@@ -149,7 +149,7 @@ class Program:
 
                     graph = graph_of(fn)
                     self._explore(fn)
-                    bindings = Bindings(graph, fn.__globals__, sandbox=self._sandbox_for(fn))
+                    bindings = Bindings(graph, fn.__globals__, sandbox=self.sandbox_for(fn))
                     self._by_code[key] = self.function_for(graph, bindings), fn.__code__
             return self._by_code[key][0]
 
@@ -163,7 +163,7 @@ class Program:
         origins = self._by_code.values()
         return next((it for it in origins if it[0].bindings is function.bindings), None)
 
-    def _sandbox_for(self, fn: FunctionType) -> Policy | None:
+    def sandbox_for(self, fn: FunctionType) -> Policy | None:
         if is_large_library(fn):  # compiling it must change nothing, and a call is not confined
             return None
         stored = stored_in(fn.__globals__)  # loaded code takes its sandbox along

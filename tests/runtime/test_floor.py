@@ -2,6 +2,7 @@
 
 import gc
 import operator
+import os
 import sys
 import traceback
 import typing
@@ -459,6 +460,23 @@ class Series:
     def forward(self, z, index):
         self.add(z)
         return len(self), self.last, self[index], is_scripting()
+
+
+class Caller:
+    def forward(self, callback, rare):
+        return callback(1j, rare)
+
+
+def test_a_callback_of_loaded_code_stays_confined(tmp_path):
+    def callback(z, rare):
+        return os.getcwd() if rare[0] else z * 1j
+
+    recursive.save(script(Caller()), tmp_path / "caller")
+    loaded = recursive.load(tmp_path / "caller")
+    for _ in range(2):
+        with pytest.raises(recursive.ArchiveError, match="getcwd"):
+            loaded(callback, [True])
+        assert settle(loaded, callback, [False]) == (-1, set())
 
 
 def test_loaded_code_calls_its_own_with_no_rerouting(tmp_path):

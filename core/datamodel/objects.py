@@ -43,6 +43,8 @@ class Objects:
 
     def bind(self, member: Any, target: object) -> Any:
         """The compiled method that a member of a class gives for an instance."""
+        if target is None:  # which `__get__` would take to mean that there is no instance
+            return functools.partial(member, None)
         if type(member) is FunctionType:
             return MethodType(self.resolve(member), target)
         if (get := class_member(type(member), "__get__")) is not ABSENT:

@@ -83,6 +83,12 @@ class Tip(Money):
 
 
 @case
+def comparisons_with_none():
+    money, nothing = Money(5), None
+    return money != nothing, nothing != money, money == nothing, nothing == money
+
+
+@case
 def operators():
     a, b = Money(5), Money(0)
     a *= 3

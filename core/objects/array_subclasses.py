@@ -72,16 +72,21 @@ class Subclassed:
 
     `plain` is an `ndarray` in the same memory. `parent` is the instance whose attributes it takes,
     or `cls` if it takes none, or None on a path where the value is just `plain`. `made` is the
-    instance itself, if that exists.
+    instance itself, if that exists. `instances` has those made along with it, by their `plain`.
     """
 
     cls: type
 
-    def __call__(self, plain: Any, parent: Any, made: Any) -> Any:
+    def __call__(self, plain: Any, parent: Any, made: Any, instances: dict[int, Any]) -> Any:
         if made is not None:
             return made
         if parent is None:
             return plain
+        if id(plain) not in instances:
+            instances[id(plain)] = self._wrap(plain, parent), plain
+        return instances[id(plain)][0]
+
+    def _wrap(self, plain: Any, parent: Any) -> Any:
         if parent is self.cls:
             return plain.view(self.cls)
         made = np.ndarray.__array_wrap__(parent, plain)

@@ -17,6 +17,7 @@ from typing import Any, Generic, TypeVar
 from recursive.annotations.types import DYNAMIC, Dynamic, Instance
 from recursive.core.base.profile import Item
 from recursive.core.ir import Value
+from recursive.core.objects.array_subclasses import Subclassed
 from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import TypedBuilder
@@ -53,6 +54,11 @@ class _Materialiser(abc.ABC, Generic[Boxed]):
     def _set_attribute(self, target: Boxed, name: str, value: Boxed) -> None:
         self._call(object.__setattr__, target, self._constant(name), value)
 
+    @cached_property
+    def _instances(self) -> Boxed:
+        """A dict for `Subclassed`: after a merge, two symbols may stand for one array."""
+        return self._call(dict)
+
     def box(self, symbol: Symbol) -> Boxed:
         if symbol not in self.made:
             # A cycle through its parts may have made it meanwhile.
@@ -76,6 +82,8 @@ class _Materialiser(abc.ABC, Generic[Boxed]):
             return self._leaf(symbol.pointer)
         if isinstance(symbol, Built):
             maker, parts = symbol.maker, map(self.box, symbol.parts)
+            if isinstance(maker, Subclassed):
+                return self._call(maker, *parts, self._instances)
             if not isinstance(maker, Items) or maker.cls in (list, tuple):
                 return self._call(maker, *parts)
             items = self._call(Items(tuple), *parts)

@@ -198,6 +198,36 @@ def test_the_base_of_a_view(kind, makers):
     assert (sys.getrefcount(whole), sys.getrefcount(whole.base)) == before
 
 
+def chosen_twice(x):
+    new = x * 2
+    return new, new if x[0, 0] > 0 else x * 3
+
+
+def latest_row(x):
+    row = best = x[0]
+    for i in range(int(x[0, 0] > 0) + 2):
+        row = x[i]
+        if row[0] > 0:
+            best = row
+    return row, best
+
+
+def kept_over_an_exit(x):
+    row, best, count = x[0], x[0] + 1, 1
+    for i in range(int(x[0, 0] > 0) + 4):
+        row = x[i] + 1
+        if row[0] > 0:
+            best = row
+        count = count * 2**14 if i else count * 2**8
+    return row, best, count
+
+
+@pytest.mark.parametrize("function", [chosen_twice, latest_row, kept_over_an_exit])
+def test_two_names_for_one_array_give_one_instance(function, makers):
+    first, second, *_ = recursive.script(function, require_native=True)(makers["tagged"]())
+    assert first is second and type(first) is Tagged
+
+
 def test_a_copy_of_a_map_has_no_file(makers):
     assert_same(views, makers["copied"])
 

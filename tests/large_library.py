@@ -12,7 +12,7 @@ _MODULES = {
     "__init__": """
         from . import maths
         from .core import *
-        from .tables import Column, Table
+        from .tables import Column, Frame, Table
     """,
     "bulk": BULK,
     "core": """
@@ -141,6 +141,26 @@ _MODULES = {
 
         def _column(options):
             return Column(options)
+
+        class Frame:
+            # It copies itself, and its snapshots copy on write.
+            def __init__(self, data, is_shared=False):
+                self.data, self.is_shared = data, is_shared
+
+            def __deepcopy__(self, memo):
+                return Frame(self.data.copy())
+
+            def __reduce__(self):
+                return Frame, (self.data,)
+
+            def snapshot(self):
+                self.is_shared = True
+                return Frame(self.data[:], True)
+
+            def fill(self, value):
+                if self.is_shared:
+                    self.data, self.is_shared = self.data.copy(), False
+                self.data.fill(value)
 
         class Table(dict):
             def __init__(self, **columns):

@@ -113,6 +113,11 @@ class Survey:
     def current(self) -> Saved:
         return self._open[-1][0]
 
+    @property
+    def items(self) -> list[Saved]:
+        """All that it has met so far."""
+        return list(self._items.values())
+
     def helper(self, make: Callable[[Survey], T]) -> T:
         """This survey's own instance of a class that keeps track of one kind."""
         if make not in self._helpers:
@@ -259,6 +264,8 @@ def _linked(item: Saved) -> Iterator[Saved]:
 
 def _parts(item: Saved) -> Iterator[Saved]:
     pending = [value for key, value in item.record.items() if key != "state"]
+    for needed in item.record.get("needs", ()):  # it is completed first, so its state counts too
+        pending += _linked(needed)
     for value in pending:
         if type(value) is Saved:
             yield value

@@ -165,17 +165,18 @@ class ObjectGraph:
         while self._unexplored:
             self._take_apart(self._unexplored.popleft(), is_state=False)
         for node in [node for node in self.nodes.values() if node.anatomy is OPAQUE]:
-            node.parts = [self._meet(it, node, "", node.is_state) for it in self._inside(node)]
+            inside = self._inside(node.original)
+            node.parts = [self._meet(it, node, "", node.is_state) for it in inside]
         while self._unexplored:
             self._take_apart(node := self._unexplored.popleft(), node.is_state)
         return root
 
-    def _inside(self, opaque: ObjectNode) -> list[Any]:
+    def _inside(self, opaque: object) -> list[Any]:
         """The arrays in a library's object, and those of the model's objects that it leads to."""
 
         def is_part(value: Any) -> bool:
             is_known = id(value) in self.nodes or issubclass(type(value), np.ndarray)
-            return is_known and value is not opaque.original
+            return is_known and value is not opaque
 
         def held_by(value: Any) -> Iterable[Any]:
             is_code = type(value) in (types.FunctionType, types.FrameType)
@@ -188,7 +189,7 @@ class ObjectGraph:
                 return ()
             return (it for it in referents(value) if type(it) not in SCALARS)
 
-        return list(filter(is_part, breadth_first([opaque.original], held_by)))
+        return list(filter(is_part, breadth_first([opaque], held_by)))
 
     def _meet(self, value: Any, holder: ObjectNode | None, step: str, is_state: bool) -> Any:
         """Note that `holder` holds `value`, and give what is to be copied in its place."""
@@ -255,14 +256,34 @@ class ObjectGraph:
 
     def _uncopyable(self) -> Iterator[Any]:
         """The library's objects that the copy must share, and whose parts it so must share too."""
-        for node in self.nodes.values():
-            if node.anatomy is OPAQUE and node.parts and Share.SURROUNDINGS in self._share:
-                try:
-                    trial = copy.deepcopy(node.original, {id(it): it for it in node.parts})
-                except Exception:
-                    trial = node.original
-                if trial is node.original:
-                    yield trial
+        opaque = [node for node in self.nodes.values() if node.anatomy is OPAQUE and node.parts]
+        if not (opaque and Share.SURROUNDINGS in self._share):
+            return
+        own = self._state_in([self.root], lambda node: node.anatomy is not OPAQUE)
+        for node in opaque:
+            try:
+                trial = copy.deepcopy(node.original, {id(it): it for it in node.parts})
+            except Exception:
+                trial = node.original
+            if trial is node.original or self._cuts_ties(node, trial, own):
+                yield node.original
+
+    def _cuts_ties(self, opaque: ObjectNode, trial: object, own: set[int]) -> bool:
+        """Whether its copy has let go of the model's `own` state, by ignoring the memo."""
+        tied = own & self._state_in(opaque.parts)
+        return bool(tied) and not tied <= self._state_in(self._inside(trial))
+
+    def _state_in(
+        self, values: list[Any], is_entered: Callable[[ObjectNode], bool] = lambda _: True
+    ) -> set[int]:
+        """The `id` of each mutable object that these lead to. An array stands for its memory."""
+
+        def nodes_of(held: list[Any]) -> Iterator[ObjectNode]:
+            return filter(is_entered, filter(None, (self.nodes.get(id(it)) for it in held)))
+
+        found = reachable(nodes_of(values), lambda node: nodes_of(node.held))
+        state = [node.original for node in found if _would_be_copied(node)]
+        return {*map(id, state), *map(id, _owners([*values, *state]))}
 
     def _leave_out_lent(self, binders: list[ObjectNode]) -> None:
         """The list behind a stored `log.append` is the caller's, unless no one else has it."""

@@ -207,6 +207,18 @@ def test_what_it_can_reach_by_itself_is_shared(big):
     assert fast.default is big.NO_DEFAULT and fast.own is not model.own
 
 
+def test_an_object_whose_copy_would_let_go_of_the_models_state_is_shared(big):
+    def add(self, x):
+        self.values += x
+        return self.tied.data.sum()
+
+    values = np.zeros(3)
+    model = Holder(add, values=values, tied=big.Frame(values[1:]), apart=big.Frame(X))
+    fast = script(model)
+    assert [fast(1), fast(1)] == [2, 4] and fast.apart is not model.apart
+    assert loaded(saved(fast), allow=[big.__name__])(1) == 6
+
+
 # Scripting its own objects
 
 
@@ -271,6 +283,22 @@ def test_its_objects_are_made_again_as_pickle_would(big):
         assert again.default is big.NO_DEFAULT and again.method.__self__ is again.column
     with pytest.raises(ArchiveError, match=rf"allow=\['{big.__name__}'\]"):
         loaded(saved(fast))(X)
+
+
+def test_a_maker_may_need_what_holds_classes_and_functions(big):
+    parts = {"check": big.check, "kind": big.Marker}
+    fast = script(Holder(lambda self, x: self.frame.data[0]["kind"], frame=big.Frame([parts])))
+    assert [it(1) for it in copies_of(fast, big)] == [big.Marker] * 3
+
+
+def test_objects_that_copy_on_write_are_apart_once_loaded(big):
+    def fill(self, x):
+        self.frame.fill(x)
+        return self.old.data.sum()
+
+    fast = script(Holder(fill, frame=big.Frame(X)))
+    fast.old = fast.frame.snapshot()
+    assert [it(7) for it in (*copies_of(fast, big), fast)] == [3] * 4
 
 
 def test_a_subclass_of_its_class_is_stored(big):

@@ -20,6 +20,8 @@ from recursive.archive.survey import Json, Saved, Survey, Unsavable
 from recursive.archive.table import MAX_WEIGHT, Fields, Making, Stage, remakes
 from recursive.core.objects.arrays import Array, extent_of, overlapping_groups, view_in
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import ABSENT, class_member
+from recursive.core.support.reachable import reachable
 from recursive.core.support.sealed import is_sealed, is_worth_sealing, seal
 from recursive.markers import MarkedArray
 
@@ -61,6 +63,8 @@ class _Views:
         items = [item for item in items if item.original.dtype.hasobject or not only_objects]
         order = {id(item.original): index for index, item in enumerate(items)}
         groups = overlapping_groups(item.original for item in items if not item.problem)
+        if any(len(group) > 1 for group in groups):
+            groups = _without_lazy_copies(groups, self._survey.items)
         for indices in sorted(sorted(order[id(array)] for array in group) for group in groups):
             contents, layouts = _gather([np.asarray(items[index].original) for index in indices])
             memory = ArrayMemory(contents)
@@ -68,6 +72,27 @@ class _Views:
                 with self._survey.within(item := items[index]):
                     placed = self._survey.item(memory)
                 item.record.update(memory=placed, offset=offset, strides=list(strides))
+
+
+def _without_lazy_copies(groups: list[list[Array]], items: list[Saved]) -> list[list[Array]]:
+    """Part the arrays that only a library's objects with their own `__deepcopy__` hold.
+
+    Such objects may share memory until one is written, as those of pandas do. Made again, they
+    would not know that.
+    """
+    if not (closed := set(filter(_copies_itself, items))):
+        return groups
+    inside = reachable(closed, lambda it: (part for _, part in it.links))
+    outside = [it for it in items if it not in inside or not it.holder]
+    tied = reachable(outside, lambda it: () if it in closed else (part for _, part in it.links))
+    lazy = {id(it.original) for it in inside - tied}
+    kept = [group for group in groups if not lazy.issuperset(map(id, group))]
+    return kept + [[it] for group in groups if lazy.issuperset(map(id, group)) for it in group]
+
+
+def _copies_itself(item: Saved) -> bool:
+    is_reduced = item.record.get("kind") == "reduced"
+    return is_reduced and class_member(type(item.original), "__deepcopy__") is not ABSENT
 
 
 def _gather(group: list[Array]) -> tuple[Array, list[tuple[int, tuple[int, ...]]]]:

@@ -74,8 +74,8 @@ class Assumptions:
     def __reduce__(self) -> tuple[Any, ...]:
         """Only their subjects. Whoever loads this must know that those are as they were here."""
         names = tuple((namespace, tuple(values)) for namespace, values in self.names.values())
-        subjects = self.classes, self.functions, self.virtual_subclasses
-        return _about, (names, *map(tuple, subjects))
+        classes, functions = tuple(self.classes), tuple(self.functions)
+        return _about, (names, classes, functions, tuple(self.virtual_subclasses))
 
     def about_name(self, namespace: dict[str, Any], name: str) -> None:
         names = self.names.setdefault(id(namespace), Names(namespace, {}))

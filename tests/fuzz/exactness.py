@@ -29,6 +29,8 @@ class Watch:
         self.met_extreme = False
         """An infinity, a NaN or an int past 64 bits. Known only with `notes_extremes`."""
         self.met_root_of_zero = False
+        self.loss_is_rounded = False
+        """The order of the sum in `weighted` decides its last bits. Nothing else reads them."""
         tree = _Instrument(notes_extremes).visit(ast.parse(source))
         self._code = compile(ast.fix_missing_locations(tree), "<watched>", "exec")
 
@@ -50,6 +52,10 @@ class Watch:
     def _call(self, function, /, *args, **kwargs):
         name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
         self.met_root_of_zero |= name == "sqrt" and not np.all(args[0])
+        if name == "weighted":
+            with np.errstate(all="ignore"):
+                terms = np.multiply.outer(np.array(args[0], float), [1, 2, 3])
+            self.loss_is_rounded |= not _is_exact("sum", [terms], np.float64())
         if name not in _WATCHED or owner is builtins:
             return function(*args, **kwargs)
         operands = [owner, *args, kwargs.get("max")]

@@ -28,6 +28,7 @@ class Trial:
     is_loose: bool
     count: int
     """How many calls, from the first, have only one right answer."""
+    loss_is_rounded: bool
     rng: random.Random
     """For a route's own choices. It is the same for a program and for what that is reduced to."""
 
@@ -41,13 +42,15 @@ def check(source):
     """Raises unless the route gives what Python gives, or refuses at a line."""
     route, *features = tags(source)
     # An export may fail where Python has an infinity, a NaN or a large int.
-    if not (count := Watch(source, route in ("onnx", "c")).count_exact_calls()):
+    watch = Watch(source, route in ("onnx", "c"))
+    if not (count := watch.count_exact_calls()):
         return Verdict()
     path = f"<program_{hashlib.sha1(source.encode()).hexdigest()[:8]}>"
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
     rng = random.Random(seed := re.search(r"self\.weight, .*", source)[0])
     trial_calls = 1 if random.Random(f"floor {seed}").random() < 0.2 else trials.CALLS
-    trial = Trial(source, compile(source, path, "exec"), "loose" in features, count, rng)
+    code = compile(source, path, "exec")
+    trial = Trial(source, code, "loose" in features, count, watch.loss_is_rounded, rng)
     check_route = importlib.import_module(f"fuzz.routes.{route}").check  # late, as some are slow
     with (
         everything_is_large() if rng.random() < 0.5 else nullcontext(),

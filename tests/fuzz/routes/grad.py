@@ -1,8 +1,9 @@
 """Calls `value_and_grad` in place of the model.
 
-The program's own calls must give Python's values and effects exactly. Their data is full of ties,
-where a function may have no derivative, so the gradient is judged in one more call, at a random
-point nearby. A slope counts only where differences on both sides, at two steps, agree on it.
+The program's own calls must give Python's values and effects exactly, but for the order of a sum
+that rounds. Their data is full of ties, where a function may have no derivative, so the gradient is
+judged in one more call, at a random point nearby. A slope counts only where differences on both
+sides, at two steps, agree on it.
 """
 
 import numpy as np
@@ -22,6 +23,7 @@ _POINTS = 3
 def check(trial):
     optimize = trial.rng.random() < 0.3  # a native derivative takes long to compile
     expected, complaints = observe_plain(trial.code, trial.count), []
+    rtol = 1e-11 if optimize and trial.loss_is_rounded else 0.0
     for point in range(_POINTS):
         with Run(trial.code) as run:
             run.model.tuned = recursive.Parameter(run.model.tuned)
@@ -29,9 +31,9 @@ def check(trial):
             both = recursive.value_and_grad(run.model.forward, _WRT)
             found = _observe(run, both, trial.count)
             if isinstance(error := found[-1].error, recursive.GradientError):
-                compare(f"grad, {optimize=}", found[:-1], expected[: len(found) - 1])
+                compare(f"grad, {optimize=}", found[:-1], expected[: len(found) - 1], rtol)
                 return refused([error], found[:-1])
-            compare(f"grad, {optimize=}", found, expected)
+            compare(f"grad, {optimize=}", found, expected, rtol)
             direction = _move(run, point, 0.0)
             result, error = run.call(0, both)
         slope, tolerance, is_singular = _slope(trial, point)

@@ -122,7 +122,7 @@ _ROLES: dict[object, Roles] = {
     **dict.fromkeys([id, operator.is_, operator.is_not], Roles(others=Callback.IDENTIFIED)),
 }
 _BY_IDENTITY = {id(callee): roles for callee, roles in _ROLES.items()}  # not all callees hash
-_MASKED_TWINS = np.apply_along_axis, np.apply_over_axes, np.fromfunction
+_ALSO_IN_MASKED = np.apply_along_axis, np.apply_over_axes, np.fromfunction
 """`numpy.ma` has its own under these names, and is slow to import."""
 NAMES_WITH_ROLES = {"sort", *(getattr(callee, "__name__", None) for callee in _ROLES)}
 
@@ -131,9 +131,9 @@ def roles_of(callee: object) -> Roles | None:
     if roles := _BY_IDENTITY.get(id(callee)):
         return roles
     if masked := sys.modules.get("numpy.ma"):
-        for twin in _MASKED_TWINS:
-            if callee is vars(masked).get(twin.__name__, twin):
-                return _ROLES[twin]
+        for original in _ALSO_IN_MASKED:
+            if callee is vars(masked).get(original.__name__, original):
+                return _ROLES[original]
     if type(callee) is BuiltinFunctionType:
         return KEYED if callee.__name__ == "sort" and isinstance(callee.__self__, list) else None
     if type(callee) is FunctionType and str(callee.__module__).startswith("scipy."):

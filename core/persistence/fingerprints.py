@@ -106,11 +106,11 @@ class Fingerprint:
 
     def copy(self) -> Fingerprint:
         """It takes further steps by itself."""
-        twin = copy.copy(self)
-        twin.objects, twin.numbers, twin.steps = [*self.objects], {**self.numbers}, [*self.steps]
-        twin._hash, twin._seen, twin._sizes = self._hash.copy(), {*self._seen}, [*self._sizes]
-        twin._pending = Worklist()
-        return twin
+        fork = copy.copy(self)
+        fork.objects, fork.numbers, fork.steps = [*self.objects], {**self.numbers}, [*self.steps]
+        fork._hash, fork._seen, fork._sizes = self._hash.copy(), {*self._seen}, [*self._sizes]
+        fork._pending = Worklist()
+        return fork
 
     def require(self, value: object) -> int:
         """The number of an object, which another process is to have just as it is here."""

@@ -46,12 +46,12 @@ class Pickler(pickle.Pickler):
         self._file, self.fingerprint = file, fingerprint
         self.named: dict[int, object] = {}
         """The objects that it has named by their numbers."""
-        self._stand_ins: dict[int, Call] = {}
+        self._replacements: dict[int, Call] = {}
         self._shared = {id(value): name.encode() for name, value in shared.items()}
 
     def replace(self, value: object, function: Callable[..., object], *arguments: object) -> None:
         """Load what this call gives in place of the value, which must stay alive till then."""
-        self._stand_ins.setdefault(id(value), Call(function, *arguments))
+        self._replacements.setdefault(id(value), Call(function, *arguments))
 
     def dumps(self, value: object) -> bytes:
         self.dump(value)
@@ -61,8 +61,8 @@ class Pickler(pickle.Pickler):
         """A string stands for itself, interned, because native code compares names by address."""
         if (kind := type(value)) is str:
             return value
-        if id(value) in self._stand_ins:
-            return self._stand_ins[id(value)]
+        if id(value) in self._replacements:
+            return self._replacements[id(value)]
         if id(value) in self._shared:
             return self._shared[id(value)]
         is_numbered = id(value) in self.fingerprint.numbers
@@ -100,7 +100,7 @@ class Pickler(pickle.Pickler):
         return _restore, (type(value), *((k, self._owned(it)) for k, it in vars(value).items()))
 
     def _owned(self, value: Any) -> object:
-        is_named = id(value) in self._stand_ins or id(value) in self.fingerprint.numbers
+        is_named = id(value) in self._replacements or id(value) in self.fingerprint.numbers
         if is_named or type(value) not in (list, set, dict):
             return value
         return Call(type(value), tuple(value.items() if type(value) is dict else value))
@@ -155,7 +155,7 @@ class Unpickler(pickle.Unpickler):
         if type(name) is bytes:
             return self._shared[name.decode()]
         if type(name) is not int:
-            return name  # a stand-in has made it
+            return name  # the call that replaced it has run
         return self._objects[name] if name >= 0 else id(self._objects[~name])
 
 

@@ -3,7 +3,7 @@
     y = x[2:] * 2          %v = slice(%x)          x is Subclassed(%x, parent)
                            %y = multiply(%v, 2)    y is Subclassed(%y, parent), or just %y
 
-The usual rule computes on the plain arrays. A trial on stand-ins then shows which class NumPy gives
+The usual rule computes on the plain arrays. A trial on probes then shows which class NumPy gives
 to the result, and from which operand that takes its attributes. The instance is made only when
 Python is to see it. That is right because `__array_finalize__` only copies attributes, so that a
 chain of results ends as one step would.

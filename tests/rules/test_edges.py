@@ -111,3 +111,13 @@ def test_a_flat_axis_may_be_sliced_to_nothing(order):
 
     fields = [np.arange(24.0).reshape(3, 4, 1, 2).copy(order)]
     assert assert_same_behaviour(curl, lambda: [(it.copy("K"),) for it in fields]).fully_native
+
+
+def totals(x):
+    return x.sum(), np.mean(x), np.nansum(x), np.prod(x), np.max(x)
+
+
+@pytest.mark.parametrize("make", [np.array, np.float64, np.float32])
+def test_a_sum_of_one_number_starts_from_zero(make):
+    summary = assert_same_behaviour(totals, lambda: [(make(x),) for x in (-0.0, 1.5, np.nan)])
+    assert summary.fully_native

@@ -144,6 +144,7 @@ def _cov(
 @rule(np.nansum)
 def _nansum(cx: Context, a: Term, axis: Symbol = NONE, *, keepdims: bool = False) -> Symbol:
     if a.dtype.kind == "f":
+        a = Term(cx, operands.as_operand(cx, a.symbol))
         a = a.equals(a).select(a, 0)
     return call(cx, np.sum, a, axis, keepdims=keepdims).symbol
 

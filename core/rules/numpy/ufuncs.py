@@ -11,7 +11,7 @@ import numpy as np
 from recursive.annotations.types import BOOL, Array, DType, Scalar
 from recursive.core.ir import Attributes, Op, Value
 from recursive.core.ops import arrays, elementwise, python
-from recursive.core.ops.reductions import ANY, ARGMAX, ARGMIN, Reduction
+from recursive.core.ops.reductions import ANY, ARGMAX, ARGMIN, SUM, Reduction
 from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing
 from recursive.core.rules.numpy.operands import (
@@ -199,7 +199,9 @@ def reduce(
         dtype = reduction.reference(np.ones(1, dtype_of(array))).dtype
     gives_position = reduction in (ARGMAX, ARGMIN)
     if not sizes:
-        return cast(cx, ZERO if gives_position else as_operand(cx, array), dtype)
+        only = cast(cx, ZERO if gives_position else as_operand(cx, array), dtype)
+        starts_at_zero = reduction is SUM and dtype.kind == "f"  # which takes the sign from -0.0
+        return apply(cx, np.add, only, ZERO) if starts_at_zero else only
     if not axes:
         raise Unsupported("a reduction over no axes has no native form")
     if reduction.needs_elements:

@@ -53,7 +53,7 @@ def _compare(run, number, result, found, state):
     arguments = dict(zip(_ARGUMENTS, run.calls[number], strict=True))
     for name, value in (given | written | state).items():
         theirs = arguments[name] if name in arguments else _follow(run.model, name)
-        if name in state and _is_narrower(theirs, value):
+        if name not in arguments and _is_narrower(theirs, value):
             theirs = theirs.astype(value.dtype)
         assert_same_values(value, theirs, f"after call {number}: {name}")
 

@@ -201,7 +201,7 @@ def reduce(
     if not sizes:
         only = cast(cx, ZERO if gives_position else as_operand(cx, array), dtype)
         starts_at_zero = reduction is SUM and dtype.kind == "f"  # which takes the sign from -0.0
-        return apply(cx, np.add, only, ZERO) if starts_at_zero else only
+        return cx.ir.value(apply(cx, np.add, only, ZERO)) if starts_at_zero else only
     if not axes:
         raise Unsupported("a reduction over no axes has no native form")
     if reduction.needs_elements:

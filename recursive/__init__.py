@@ -90,5 +90,8 @@ if not TYPE_CHECKING:  # or a misspelt name would pass
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        found = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        from recursive.core.support.collector import collecting_rarely
+
+        with collecting_rarely():
+            found = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
         return globals().setdefault(name, found)

@@ -1,18 +1,17 @@
 """The compiler's one lock. Running compiled code does not need it."""
 
 import contextlib
-import gc
 import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
+from recursive.core.support.collector import collecting_rarely
+
 T = TypeVar("T")
 
 COMPILER = threading.RLock()
 """For all programs, since compiling in one may call another, and for what the process shares."""
-
-_OBJECTS_BETWEEN_COLLECTIONS = 30_000
 
 # A child has only the thread that forked. Any other would leave the lock taken, and its work half
 # done, so a fork waits for it.
@@ -25,13 +24,8 @@ if hasattr(os, "register_at_fork"):
 @contextlib.contextmanager
 def compiler_at_work() -> Iterator[None]:
     """Take the lock, and collect garbage rarely: most of what a compile makes lasts to its end."""
-    with COMPILER:
-        young, *older = gc.get_threshold()
-        gc.set_threshold(young and max(young, _OBJECTS_BETWEEN_COLLECTIONS), *older)
-        try:
-            yield
-        finally:
-            gc.set_threshold(young, *older)
+    with COMPILER, collecting_rarely():
+        yield
 
 
 class on_demand(Generic[T]):

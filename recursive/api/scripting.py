@@ -20,6 +20,7 @@ from recursive.core.objects.directives import unscripted
 from recursive.core.objects.instances import instance_dict, is_housekeeping, is_model_class
 from recursive.core.objects.introspection import functions_in
 from recursive.core.objects.mro import class_member, class_members
+from recursive.core.support.collector import collecting_rarely
 from recursive.core.support.errors import ArgumentError, CompileError, did_you_mean
 from recursive.core.support.files import File
 from recursive.slots import Handle, ModuleRecord
@@ -75,6 +76,7 @@ def script(
     return script_with(options, target, methods, example_inputs)
 
 
+@collecting_rarely()
 def script_with(
     options: Options, target: Any, methods: Iterable[str] | None = None, example_inputs: Any = None
 ) -> Any:

@@ -1,0 +1,58 @@
+"""Compiling holds the garbage collector back, and leaves it as the user had it."""
+
+import gc
+import sys
+import types
+import weakref
+
+import pytest
+
+from recursive.core.support.collector import collecting_rarely
+
+
+class Cycle:
+    def __init__(self):
+        self.itself = self
+
+
+def import_many(monkeypatch):
+    for number in range(20):
+        monkeypatch.setitem(sys.modules, f"made_up_{number}", types.ModuleType("made_up"))
+
+
+@pytest.fixture(autouse=True)
+def _usual_threshold():
+    before = gc.get_threshold()
+    gc.set_threshold(700, *before[1:])
+    yield
+    gc.set_threshold(*before)
+
+
+def test_uses_that_overlap_put_the_threshold_back():
+    first, second = collecting_rarely(), collecting_rarely()
+    first.__enter__()
+    second.__enter__()
+    assert gc.get_threshold()[0] > 700
+    first.__exit__(None, None, None)
+    second.__exit__(None, None, None)
+    assert gc.get_threshold()[0] == 700
+
+
+def test_garbage_from_the_time_of_imports_is_still_collected(monkeypatch):
+    with collecting_rarely():
+        garbage = weakref.ref(Cycle())
+        import_many(monkeypatch)
+    gc.collect()
+    assert garbage() is None
+
+
+def test_frozen_objects_stay_frozen(monkeypatch):
+    was_frozen, kept = gc.get_freeze_count(), Cycle()
+    gc.freeze()
+    try:
+        with collecting_rarely():
+            import_many(monkeypatch)
+        assert not any(it is kept for it in gc.get_objects())
+    finally:
+        if not was_frozen:
+            gc.unfreeze()

@@ -37,6 +37,7 @@ _SCALAR_MEMBERS = frozenset(
     ("dtype", "itemsize", "ndim", "real", "shape", "size", "astype", "clip", "item")
 ) | {"all", "any", "max", "mean", "min", "sum"}
 """Those that a NumPy scalar shares with `ndarray`, and whose rules take either."""
+_LITERALS = frozenset((bool, int, float, complex, str, bytes, types.NoneType))
 
 
 @dataclass(frozen=True)
@@ -186,7 +187,7 @@ def fold(
     """Call a pure function now, if its arguments are known and it neither fails nor warns."""
     if not all(map(symbols.is_static, (*args, *kwargs.values()))):
         return None
-    if any(map(runs_user_code, args)):
+    if any(map(runs_user_code, args)) or _varies_by_process(callee, [*args, *kwargs.values()]):
         return None
     values = [static_value(argument) for argument in args]
     with contextlib.suppress(Exception), warnings.catch_warnings(), np.errstate(all="raise"):
@@ -195,6 +196,16 @@ def fold(
         if not isinstance(result, np.ndarray | list | dict):
             return symbols.lift(result)
     return None
+
+
+def _varies_by_process(callee: Any, args: Sequence[Symbol]) -> bool:
+    """A string's hash is salted, and formatting may show an address or obey NumPy's options."""
+    name = getattr(callee, "__name__", "").strip("_")
+    classes = (symbols.class_of(leaf) for argument in args for leaf in leaves(argument))
+    is_formatting = name == "format" or (
+        name == "mod" and symbols.class_of(args[0]) in (str, bytes)
+    )
+    return name == "hash" or (is_formatting and not _LITERALS.issuperset(classes))
 
 
 def runs_user_code(symbol: Symbol) -> bool:

@@ -248,6 +248,20 @@ def test_a_plan_does_not_outlive_what_it_has_folded(starts, change):
     starts.run((X,), require_native=True)
 
 
+def test_text_that_depends_on_the_process_is_not_folded(starts):
+    starts.write("""
+        import numpy as np
+
+        def forward(x):
+            return x + len("{!r}".format(np.float32(1))) + len("%r" % np.int8(1))
+
+        make = lambda: forward
+    """)
+    starts.run((X,))
+    with np.printoptions(legacy="1.25"):
+        starts.run((X,))
+
+
 def test_the_data_of_an_enum_is_read_at_each_call(starts):
     starts.write(FOLDED)
     fast, plain = starts.script(require_native=True)

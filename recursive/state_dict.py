@@ -21,7 +21,6 @@ from recursive.state.tree import Leaf, dotted, leaves, modules, own_arrays, subm
 
 SOURCES: dict[int, Array] = {}
 """The array behind each live copy in C order, by the `id` of the copy."""
-"""The source of each live copy in C order, by the `id` of the copy."""
 
 
 class IncompatibleKeys(NamedTuple):

@@ -25,6 +25,16 @@ def only_copies(graph: Graph) -> bool:
     return all(_is_copying(node, new, source) for node in graph.body.walk())
 
 
+def assigned_names(graph: Graph) -> list[str]:
+    return [node.attrs["name"] for node in graph.body.walk() if node.op is python.SETATTR]
+
+
+def has_mutable_default(graph: Graph) -> bool:
+    """Then a result shares with the next one a list or a dict that their parent need not have."""
+    literals = (node for node in graph.body.walk() if node.op in (python.LIST, python.DICT))
+    return any(user.op is not python.SETATTR for node in literals for user in node.result.users)
+
+
 def _is_copying(node: Node, new: Value, source: Value) -> bool:
     inputs = [*map(_unbound, node.inputs)]
     match node.op:

@@ -342,3 +342,30 @@ def test_a_read_only_map_stays_so(makers):
     x = np.load(makers["mapped"]().filename, mmap_mode="r")
     with pytest.raises(ValueError, match="read-only"):
         recursive.script(writes)(x, x)
+
+
+def test_a_property_that_is_copied_sees_every_step():
+    class Deep(Tagged):
+        @property
+        def unit(self):
+            return self.depth
+
+        @unit.setter
+        def unit(self, _):
+            self.depth = getattr(self.base, "depth", 0) + 1
+
+    assert_same(lambda x, y: x[1:].T[1:], lambda seed: data(seed).view(Deep), is_native=False)
+
+
+def test_a_default_list_is_shared_with_the_next_result():
+    class Noted(np.ndarray):
+        def __array_finalize__(self, obj):
+            self.notes = getattr(obj, "notes", [])
+
+    def twice(x):
+        y = x * 2
+        return y, y + 1
+
+    del (x := data().view(Noted)).notes
+    for y, z in (twice(x), recursive.script(twice, require_native=True)(x)):
+        assert y.notes is z.notes

@@ -26,7 +26,7 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Instance
 from recursive.core.analysis import array_finalize
 from recursive.core.analysis.aliases import viewed_array
-from recursive.core.ir import Value
+from recursive.core.ir import Graph, Value
 from recursive.core.objects.array_subclasses import Subclassed, own_bases
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects, python
@@ -229,9 +229,7 @@ def _like(cx: Context, result: Symbol, example: Any, operands: Sequence[Symbol])
         result = calls.call(cx, Known(np.array), [result])
     if not is_array(result) or array_type(result).rank != example.rank:
         raise _undecided(operands)
-    if any(
-        result is symbols.plain_array(it) for it in operands
-    ):  # the rule saw no need for a new object
+    if result in map(symbols.plain_array, operands):  # the rule saw no need for a new object
         result = indexing.select(cx, result, [])
     if example.cls is np.ndarray:
         return result
@@ -366,16 +364,23 @@ def _of_one_element(symbol: Symbol) -> Symbol:
 def _check_hooks(cx: Context, cls: type) -> None:
     bases = [] if cls is np.memmap else own_bases(cls)
     for hook in filter(None, (vars(base).get("__array_finalize__") for base in bases)):
-        if not (cx.program.is_compiled(hook) and _only_copies(cx, hook)):
+        if not (cx.program.is_compiled(hook) and (graph := _copying_graph(cx, cls, hook))):
             reason = f"`{cls.__name__}.__array_finalize__` does more than copy attributes"
             raise Unsupported(reason, Remedy.AS_ARRAY)
         cx.assumptions.about_function(hook)
+        if array_finalize.has_mutable_default(graph):
+            cx.make_subclasses()
 
 
-def _only_copies(cx: Context, hook: types.FunctionType) -> bool:
+def _copying_graph(cx: Context, cls: type, hook: types.FunctionType) -> Graph | None:
+    """The hook's graph, if it only copies attributes and no descriptor sees it do so."""
     try:
         graph = cx.program.function(hook).graph
     except CompileError:
-        return False
+        return None
+    kinds = {type(class_member(cls, name)) for name in array_finalize.assigned_names(graph)}
+    kinds.discard(types.MemberDescriptorType)
+    if any(hasattr(kind, "__get__") or hasattr(kind, "__set__") for kind in kinds):
+        return None
     is_shadowed = any(name in hook.__globals__ for name in array_finalize.BUILTINS)
-    return not is_shadowed and array_finalize.only_copies(graph)
+    return graph if not is_shadowed and array_finalize.only_copies(graph) else None

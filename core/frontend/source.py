@@ -22,6 +22,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from recursive.annotations.lazy_dataclasses import dataclass
+from recursive.core.frontend.excerpts import excerpt_of, imported_names
 from recursive.core.ir import Source, Span
 from recursive.core.objects.introspection import code_objects
 from recursive.core.objects.sources import kept_text
@@ -90,7 +91,8 @@ def locate(function: FunctionType) -> Location:
         has_text = True
         with contextlib.suppress(SyntaxError, ValueError):
             file = _read(text, path)
-            if location := file.find(function) or file.find_reloaded(function):
+            found = file.find_in_excerpt(function) or file.find(function)
+            if location := found or file.find_reloaded(function):
                 return location
 
     span = Span(Source(path, ()), code.co_firstlineno, 0, code.co_firstlineno, 0)
@@ -144,11 +146,24 @@ def _candidate_texts(function: FunctionType) -> Iterator[str]:
 
 
 class _File:
-    def __init__(self, text: str, path: str) -> None:
-        self.source = source_from_text(text, path)
-        self.text = "".join(self.source.lines)
-        self.tree = ast.parse(self.text, path)
+    def __init__(self, source: Source, excerpt: str | None = None) -> None:
+        self.source, self.text = source, excerpt or "".join(source.lines)
         self._compiled: dict[tuple[int, bool], list[CodeType]] = {}
+
+    @functools.cached_property
+    def tree(self) -> ast.Module:
+        return ast.parse(self.text, self.source.path)
+
+    @functools.cached_property
+    def _imported(self) -> set[str]:
+        return imported_names(self.text)
+
+    def find_in_excerpt(self, function: FunctionType) -> Location | None:
+        """Most functions compile alone as they do in their file, which then need not be parsed."""
+        with contextlib.suppress(SyntaxError):
+            if excerpt := excerpt_of(function.__code__, self.source.lines, self._imported):
+                return _File(self.source, excerpt).find(function)
+        return None
 
     def find(self, function: FunctionType) -> Location | None:
         running = function.__code__
@@ -183,7 +198,7 @@ class _File:
                 text = ast.unparse(node)
                 if is_method:
                     text = f"class {_RELOADED_CLASS}:\n{textwrap.indent(text, '    ')}"
-                if location := _File(text, self.source.path).find(function):
+                if location := _File(source_from_text(text, self.source.path)).find(function):
                     return location
         return None
 
@@ -234,7 +249,9 @@ class _File:
                     pending.append((child, class_name))
 
 
-_read = functools.lru_cache(maxsize=32)(_File)
+@functools.lru_cache(maxsize=32)
+def _read(text: str, path: str) -> _File:
+    return _File(source_from_text(text, path))
 
 
 def _first_line(node: ast.stmt | ast.expr) -> int:

@@ -10,6 +10,7 @@ Code that is not installed is the user's, whatever its size. So is a package tha
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -69,14 +70,19 @@ def _is_large(home: str) -> bool:
             return False
         if (size := size + len(source)) <= _MAX_BYTES:
             kept.append(source)
-    return size > _MAX_BYTES or not _pays(b"\n".join(re.sub(_TEXT, b"", it) for it in kept))
+    return size > _MAX_BYTES or not _pays(kept)
 
 
-def _pays(code: bytes) -> bool:
-    lines = sum(1 for line in code.splitlines() if line.strip())
-    cost = lines + _LINES_PER_SYSTEM_USE * len(re.findall(_SYSTEM, code))
-    gain = _FREE_LINES + _LINES_PER_OPERATOR * len(re.findall(_ARITHMETIC, code))
-    return lines <= MAX_LINES and cost <= gain
+def _pays(sources: list[bytes]) -> bool:
+    """Nothing is counted once the answer is known, since searching is slow."""
+    codes, lines = [], 0
+    for source in sources:
+        codes.append(code := re.sub(_TEXT, b"", source))
+        if (lines := lines + sum(map(bool, map(bytes.strip, code.splitlines())))) > MAX_LINES:
+            return False
+    cost = lines + _LINES_PER_SYSTEM_USE * sum(len(re.findall(_SYSTEM, it)) for it in codes)
+    counts = (_LINES_PER_OPERATOR * len(re.findall(_ARITHMETIC, it)) for it in codes)
+    return any(cost <= gain for gain in itertools.accumulate(counts, initial=_FREE_LINES))
 
 
 def _files_of(home: str) -> Iterator[str]:

@@ -120,6 +120,19 @@ def test_edit_elsewhere_in_the_file_does_not_matter(tmp_path):
     assert constants(module.f) == [1]
 
 
+def test_method_is_found_without_parsing_its_neighbours(tmp_path):
+    greet = load(tmp_path / "model.py", TEXT).Greeter.greet
+    (tmp_path / "model.py").write_text(TEXT + "    def half_written(\n", encoding="utf-8")
+    assert constants(greet) == ["é\nleft", 7.5]
+
+
+@pytest.mark.parametrize("tail", ["'''\nat the margin'''", "(1,\n2)", "1\n# a comment\n\n\f    2"])
+def test_function_ends_where_its_text_does_and_not_its_code(tmp_path, tail):
+    text = f"def f():\n    return 0\n    {tail}\n"
+    function = load(tmp_path / "model.py", text + "limit = 3\n").f
+    assert graph_of(function).span.end_line == text.count("\n")
+
+
 def test_rewritten_assert_is_no_edit():
     def checked(x):
         assert x > 5

@@ -105,7 +105,7 @@ class ResumePoint:
             node, position = block.owner, block.owner.blocks.index(block)
             if node.op is control.TRY:
                 live += _used_by_blocks(node, position + 1)
-            elif node.op in (control.FOR, control.LOOP) and position == 0:
+            elif node.op in control.GENERIC_LOOPS and position == 0:
                 live += _used_by_blocks(node, 0)
         return list(dict.fromkeys(live))
 

@@ -9,7 +9,7 @@ from recursive.core.ir import Block, Node, Value
 from recursive.core.ops import control, python
 
 _MOST_NODES = 64
-_REPEATING = (control.FOR, control.LOOP, python.CALL)
+_REPEATING = (*control.GENERIC_LOOPS, python.CALL)
 _FOLLOWED = frozenset(("+", "-", "*", "//", "%", ">>", *python.COMPARISONS))
 
 

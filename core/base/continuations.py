@@ -31,8 +31,6 @@ from recursive.core.objects.introspection import CONSTRUCTORS
 from recursive.core.ops import control, python
 from recursive.core.unparse.writer import carried
 
-_LOOPS = (control.FOR, control.LOOP)
-
 
 def rebuild(description: Any) -> Any:
     """The iterable that nested `partial`s describe. The specialiser can see into those."""
@@ -86,7 +84,7 @@ def _can_continue(graph: Graph, point: ResumePoint) -> bool:
     attempts = (it for it in point.node.ancestors() if it.op is control.TRY and it not in in_body)
     if graph.name in CONSTRUCTORS or any(len(it.blocks[3].nodes) > 1 for it in attempts):
         return False
-    return any(node.op in _LOOPS for node in graph.body.walk())
+    return any(node.op in control.GENERIC_LOOPS for node in graph.body.walk())
 
 
 def _continuation(
@@ -145,7 +143,7 @@ class _Builder(Cloner):
 
     def _rest_of_construct(self, node: Node, into: Block) -> None:
         is_in_body = self._path[-1].parent is node.blocks[0]
-        if node.op in _LOOPS and is_in_body:
+        if node.op in control.GENERIC_LOOPS and is_in_body:
             self._rest_of_loop(node, into)
         elif node.op is control.TRY and is_in_body:
             copy = into.append(Node(node.op, [], node.span))

@@ -456,7 +456,7 @@ class Emitter(PythonWriter):
 
 def _is_repeated(block: Block) -> bool:
     owner = block.owner
-    return not owner or (owner.op in (control.FOR, control.LOOP) and block is owner.blocks[0])
+    return not owner or (owner.op in control.GENERIC_LOOPS and block is owner.blocks[0])
 
 
 def _is_bool(value: ast.expr) -> bool:

@@ -63,7 +63,7 @@ class Resumer:
 
     def _resume_within(self, node: Node, block: Block) -> None:
         index = node.blocks.index(block)
-        if node.op in (control.FOR, control.LOOP) and index == 0:
+        if node.op in control.GENERIC_LOOPS and index == 0:
 
             def once(rest: list[ast.stmt]) -> ast.stmt:
                 loop = self._emitter.statements(lambda: self._repeat_remaining(node))

@@ -237,7 +237,7 @@ class _Converter:
         flow = self.flow
         after = self._join(flow.results[node])
         self.joins[control.END, node] = self.joins[control.BREAK, node] = after
-        if node.op in (control.FOR, control.LOOP):
+        if node.op in control.GENERIC_LOOPS:
             body = node.blocks[0]
             head = self._join(assigned_in(body) & flow.live_at_head[node])
             head.maybe_unbound |= {

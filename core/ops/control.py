@@ -36,6 +36,7 @@ the work that threads could share of it, which no node uses.
 
 LOOPS = (LOOP, FOR_RANGE)
 """The loops of typed graphs."""
+GENERIC_LOOPS = (FOR, LOOP)
 
 SCAN = Op("scan", attrs="is_counted _label")
 """`scan[is_counted](start, stop, *initial)` with the block `body(counter, *carried)`.

@@ -98,7 +98,7 @@ def _compared_by(test: Node) -> Sequence[Value]:
     if test.op is not control.IF or test.results:
         return []
     leaving, staying = test.blocks
-    if leaving.terminator.op is control.END or staying.nodes[0].op is not control.END:
+    if queries.falls_through(leaving) or staying.nodes[0].op is not control.END:
         return []
     negated = queries.inputs_of(test.inputs[0], ew.LOGICAL_NOT)
     return queries.inputs_of(_uncast(negated[0]), ew.LESS) if negated else []

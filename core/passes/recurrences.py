@@ -21,7 +21,6 @@ from recursive.core.ops import arrays, checks, control
 
 MAX_STATE = 24
 """Values that a joined loop may carry. Many more would not stay in registers."""
-_JUMPS = (control.BREAK, control.CONTINUE, control.RETURN)
 
 
 def join_recurrences(graph: Graph) -> None:
@@ -38,7 +37,7 @@ def _is_recurrence(loop: Node) -> bool:
     if not queries.trips_of(loop) or not any(map(queries.holds_float, loop.blocks[0].params)):
         return False
     (*steps, last), exhausted = loop.blocks[0].walk(), loop.blocks[1]
-    if any(step.op in _JUMPS or not queries.is_scalar_work(step) for step in steps):
+    if any(queries.jumps_away(step) or not queries.is_scalar_work(step) for step in steps):
         return False
     leaves_plainly = exhausted.terminator.attrs.get("target") is loop and all(
         not _arrays_read(node) and queries.is_scalar_work(node) for node in exhausted.nodes
@@ -69,7 +68,7 @@ class _Joiner:
         for node in block.nodes[start + 1 : stop]:
             if node.may(Effect.WRITES | Effect.CAPTURES) and node.op is not checks.DEOPT_STATE:
                 return False
-            if any(inner.op in _JUMPS for inner in node.walk()):
+            if any(map(queries.jumps_away, node.walk())):
                 return False
             if node.op is checks.DEOPT_STATE or not late.isdisjoint(_operands(node)):
                 after.append(node)

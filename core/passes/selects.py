@@ -50,7 +50,7 @@ def _steps(branch: Node) -> Iterator[Node]:
 
 
 def _is_short(branch: Node) -> bool:
-    if not branch.results or any(arm.terminator.op is not control.END for arm in branch.blocks):
+    if not branch.results or not all(map(queries.falls_through, branch.blocks)):
         return False
     values = [*branch.results, *(value for node in _steps(branch) for value in node.results)]
     if not all(isinstance(value.type, Scalar) for value in values):

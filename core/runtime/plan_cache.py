@@ -459,7 +459,7 @@ def _no_fit(*arguments: object) -> object:
 def _has_loop(graph: Graph) -> bool:
     from recursive.core.ops import control
 
-    return any(node.op in (control.FOR, control.LOOP) for node in graph.body.walk())
+    return any(node.op in control.GENERIC_LOOPS for node in graph.body.walk())
 
 
 def _is_large(argument: object) -> bool:

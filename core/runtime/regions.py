@@ -27,7 +27,6 @@ from recursive.core.rules.python.generic_ops import HANDLERS
 from recursive.core.support.reachable import reachable
 
 _WORK = (python.CALL, python.GETITEM, python.SETITEM)
-_LOOPS = (control.FOR, control.LOOP)
 _WATCHERS = (weakref.ref, weakref.proxy, weakref.finalize)
 
 Region = tuple[Node, ...]
@@ -63,7 +62,7 @@ def _with_owners(nodes: set[Node]) -> set[Node]:
 
 
 def _is_cut_out(node: Node, hard: set[Node]) -> bool:
-    return all(owner in hard for owner in node.ancestors() if owner.op in _LOOPS)
+    return all(owner in hard for owner in node.ancestors() if owner.op in control.GENERIC_LOOPS)
 
 
 def _is_never_native(node: Node) -> bool:
@@ -103,7 +102,7 @@ def _trimmed(run: list[Node]) -> Iterator[Region]:
     while run and not (run[-1].op is control.RETURN or _works(run[-1]) or run[-1].blocks):
         run.pop()
     nodes = [node for top in run for node in top.walk()]
-    if any(node.op in _LOOPS for node in nodes) or sum(map(_works, nodes)) > 1:
+    if any(node.op in control.GENERIC_LOOPS for node in nodes) or sum(map(_works, nodes)) > 1:
         yield tuple(run)
 
 

@@ -267,7 +267,7 @@ class Context:
         if not _is_ours(frame):
             self.flow.visits.append(visit)
         try:
-            if not self.ir.deopt_state or node.op in (control.FOR, control.LOOP, control.TRY):
+            if not self.ir.deopt_state or node.op in (*control.GENERIC_LOOPS, control.TRY):
                 self.deopt_state(ResumeAt.BEFORE)
             visit.results = self._natively_or_by_call(node, inputs, visit.site)
             return visit.results

@@ -133,7 +133,7 @@ def _attempt(cx: Context, graph: Graph, arguments: Sequence[object]) -> Graph:
 def _too_large(graph: Graph) -> list[GraphBreak]:
     """Leave the calls and loops to be specialised one by one, or else a few runs of nodes."""
     reason = "the function is too large to inline and unroll as a whole"
-    parts = [n for n in graph.body.walk() if n.op in (python.CALL, control.FOR, control.LOOP)]
+    parts = [n for n in graph.body.walk() if n.op in (python.CALL, *control.GENERIC_LOOPS)]
     entry = (CallSite(graph.qualified_name),)
     nodes = parts or _even_cuts(graph.body) or graph.body.nodes[:1]
     return [GraphBreak(node.span, reason, entry, node, Remedy.IN_PARTS) for node in nodes]

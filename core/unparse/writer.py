@@ -36,7 +36,7 @@ def carried(loop: Node) -> list[Value]:
 
 def repeats(cell: Node) -> bool:
     """Python makes a variable's cell once for each call, and a graph may for each iteration."""
-    return any(owner.op in (control.FOR, control.LOOP) for owner in cell.ancestors())
+    return any(owner.op in control.GENERIC_LOOPS for owner in cell.ancestors())
 
 
 def call_with(callee: ast.expr, arguments: Sequence[Argument]) -> ast.Call:

@@ -26,7 +26,7 @@ def runs_of(visits: Sequence[Visit]) -> dict[Span, float]:
         if owner.op is control.IF:
             return 0.5
         is_in_body = any(it.parent is owner.blocks[0] for it in (node, *node.ancestors()))
-        if owner.op not in (control.FOR, control.LOOP) or not is_in_body:
+        if owner.op not in control.GENERIC_LOOPS or not is_in_body:
             return 1
         return trips.get((*calls, owner), _USUAL_TRIPS)
 

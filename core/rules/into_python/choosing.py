@@ -204,7 +204,7 @@ def _is_inside(site: Site, loop: Site) -> bool:
 
 def _saving(visit: Visit) -> int:
     op = visit.node.op
-    if op in (control.FOR, control.LOOP):
+    if op in control.GENERIC_LOOPS:
         return _DWARFS_A_CUT
     if op not in (python.CALL, python.GETITEM, python.SETITEM) and not isinstance(
         op, python.Operator

@@ -13,7 +13,8 @@ from recursive.core.ops import control, python
 
 _STAY = (
     *(python.YIELD, python.YIELD_FROM, python.INVOKE, python.UNSUPPORTED, python.PRECONDITION),
-    *(control.FOR, control.LOOP, control.RAISE),
+    *control.GENERIC_LOOPS,
+    control.RAISE,
 )
 """They need the function's own frame, or may hold work that regions would make native."""
 _ASK_FOR_OWNERS = frozenset(("base", "owndata", "resize", "getrefcount", "finalize", "ref"))

@@ -322,7 +322,7 @@ def _with(cx: Context, node: Node, manager: Symbol) -> None:
     """The base tier cannot resume in the body, so an exit from there starts the statement again."""
     manager, graph_breaks = cx.member(manager), len(cx.flow.graph_breaks)
     is_quiet = class_of(manager) is np.errstate and iteration.is_iterator(cx, manager)
-    if not is_quiet or any(inner.op in (control.FOR, control.LOOP) for inner in node.walk()):
+    if not is_quiet or any(inner.op in control.GENERIC_LOOPS for inner in node.walk()):
         raise Unsupported("this `with` has no native form", Remedy.OWN_FUNCTION)
     iteration.source_of(cx, manager)  # like an iterator, it can be used once
     try:

@@ -4,8 +4,17 @@ Confined code can never obtain a forbidden object, so whatever it holds is safe 
 hand to a library. `names.py` and `members.py` list what it may obtain.
 """
 
-from recursive.core.sandbox import arrays, copying, reflection, settings  # noqa: F401 (the guards)
+from collections.abc import Iterable
+
+from recursive.core.sandbox import arrays, copying, reflection, settings
+from recursive.core.sandbox.guards import GuardTable
 from recursive.core.sandbox.proxies import Forbidden
 from recursive.core.sandbox.sandbox import Sandbox
 
-__all__ = ["Forbidden", "Sandbox"]
+__all__ = ["Forbidden", "Sandbox", "new_sandbox"]
+
+_GUARDS = GuardTable(arrays.GUARDS, copying.GUARDS, reflection.GUARDS, settings.GUARDS)
+
+
+def new_sandbox(allow: Iterable[str] = ()) -> Sandbox:
+    return Sandbox(_GUARDS, allow)

@@ -12,11 +12,13 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from recursive.core.objects.stored import unguarded
-from recursive.core.sandbox import guards
+from recursive.core.sandbox.guards import GuardTable
 from recursive.core.sandbox.names import listed_name
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
+
+GUARDS = GuardTable()
 
 VIEW = "view"
 _NEVER_CALLED = (bool, dict, float, int, list, str, tuple, type(None), np.ndarray)
@@ -24,12 +26,12 @@ _MT19937_WORDS = 624
 _PHILOX_WORDS = 4
 
 
-@guards.function("numpy:ndarray", "numpy.typing:NDArray")
+@GUARDS.function("numpy:ndarray", "numpy.typing:NDArray")
 def _ndarray(sandbox: Sandbox, _: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _allocate(sandbox, np.ndarray, *args, **kwargs)
 
 
-@guards.member(np.ndarray, "__new__")
+@GUARDS.member(np.ndarray, "__new__")
 def _new(sandbox: Sandbox, new: Any, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     if new is not np.ndarray.__new__:
         return new(cls, *args, **kwargs)
@@ -65,7 +67,7 @@ def _holds_numbers(buffer: Any) -> bool:
     return issubclass(type(buffer), np.ndarray) and not np.asarray(buffer).dtype.hasobject
 
 
-@guards.member(np.ndarray, "view")
+@GUARDS.member(np.ndarray, "view")
 def _view(sandbox: Sandbox, method: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     """This only puts the real `ndarray` for its proxy. NumPy itself refuses to view objects."""
 
@@ -76,20 +78,20 @@ def _view(sandbox: Sandbox, method: Any, array: Any, /, *args: Any, **kwargs: An
     return method(array, *map(real, args[:2]), *args[2:], **(kwargs | classes))
 
 
-@guards.function("numpy.ma:getdata")
+@GUARDS.function("numpy.ma:getdata")
 def _getdata(sandbox: Sandbox, original: Any, a: Any, subok: Any = True) -> Any:
     """Without `subok`, it would hand the real `ndarray` to any object's `view`."""
     return original(a) if subok else np.asarray(original(a))
 
 
-@guards.function("numpy:frombuffer")
+@GUARDS.function("numpy:frombuffer")
 def _frombuffer(sandbox: Sandbox, original: Any, buffer: Any, *args: Any, **kwargs: Any) -> Any:
     if not (_holds_numbers(buffer) or type(buffer) in (bytes, bytearray, python_array)):
         sandbox.require("numpy", f"view the memory of {type(buffer).__name__} with `frombuffer`")
     return original(buffer, *args, **kwargs)
 
 
-@guards.function("numpy.lib.stride_tricks:as_strided")
+@GUARDS.function("numpy.lib.stride_tricks:as_strided")
 def _as_strided(
     sandbox: Sandbox,
     original: Any,
@@ -124,7 +126,7 @@ def _lies_within(view: Any, source: Any) -> bool:
     return 0 in view.shape or bool(start <= low and high + view.itemsize <= end)
 
 
-@guards.function("numpy:bmat", "numpy:r_", "numpy:c_")
+@GUARDS.function("numpy:bmat", "numpy:r_", "numpy:c_")
 def _from_blocks(sandbox: Sandbox, original: Any, obj: Any) -> Any:
     if isinstance(obj, str):
         sandbox.require("numpy", "build a matrix from the names of variables")
@@ -134,14 +136,14 @@ def _from_blocks(sandbox: Sandbox, original: Any, obj: Any) -> Any:
 # A generator's state has a position in it, which NumPy uses as an index without checking it.
 
 
-@guards.setter(np.random.BitGenerator, "state")
+@GUARDS.setter(np.random.BitGenerator, "state")
 def _bit_generator_state(sandbox: Sandbox, owner: Any, state: Any) -> Any:
     scratch = type(owner)(0)
     scratch.state = state
     return checked_state(scratch.state)
 
 
-@guards.member(np.random.RandomState, "set_state")
+@GUARDS.member(np.random.RandomState, "set_state")
 def _set_state(sandbox: Sandbox, method: Any, owner: Any, state: Any) -> None:
     kind = np.random.RandomState.get_state(owner, legacy=False)["bit_generator"]
     scratch = np.random.RandomState(getattr(np.random, kind)(0))
@@ -149,7 +151,7 @@ def _set_state(sandbox: Sandbox, method: Any, owner: Any, state: Any) -> None:
     method(owner, checked_state(scratch.get_state(legacy=False)))
 
 
-@guards.function("numpy.random:set_state")
+@GUARDS.function("numpy.random:set_state")
 def _set_global_state(sandbox: Sandbox, original: Any, state: Any) -> None:
     _set_state(sandbox, np.random.RandomState.set_state, original.__self__, state)
 

@@ -22,7 +22,7 @@ from recursive.core.objects.introspection import functions_in, is_class, is_modu
 from recursive.core.objects.libraries import is_generated, is_large_library
 from recursive.core.objects.mro import ABSENT, class_member, definers
 from recursive.core.objects.stored import unguarded
-from recursive.core.sandbox import classes, guards, members
+from recursive.core.sandbox import classes, members
 from recursive.core.sandbox.arrays import VIEW
 from recursive.core.sandbox.members import is_special
 from recursive.core.sandbox.names import home_of, is_own, referent
@@ -44,7 +44,7 @@ _MARKS = "_recursive_"
 
 class AttributePolicy:
     def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
+        self._sandbox, self._guards = sandbox, sandbox.guards
         self.readable: dict[str, set[type]] = collections.defaultdict(set)
         """By name, the classes whose instances are known to need no check. The sets grow."""
         self.writable: dict[str, set[type]] = collections.defaultdict(set)
@@ -80,7 +80,9 @@ class AttributePolicy:
             return (_holds_anything(cls) and _may_be_own(name)) or members.is_readable(cls, name)
         if name == "__init__":
             return is_own(cls)
-        is_checked = guards.member.of(cls, name) or (definer, name) in members.MAY_HOLD_ANYTHING
+        is_checked = (
+            self._guards.member.of(cls, name) or (definer, name) in members.MAY_HOLD_ANYTHING
+        )
         return name in members.LABELS or (members.is_readable(cls, name) and not is_checked)
 
     def read(self, owner: Any, name: str) -> Any:
@@ -149,7 +151,7 @@ class AttributePolicy:
             is_part = name in _OF_FUNCTIONS and not is_generated(function)
             if is_part or self.is_free_on(function, name):
                 return getattr(owner, name)
-        if guards.member.of(cls, name) and _library_definer(cls, name):
+        if self._guards.member.of(cls, name) and _library_definer(cls, name):
             first = next(definers(cls, name))
             if _is_programs(first, name):
                 return getattr(owner, name)
@@ -165,7 +167,7 @@ class AttributePolicy:
         definer = next(definers(proxy.__self_class__, name, proxy.__thisclass__), None)
         if _is_programs(definer, name) if definer else not is_special(name):
             return getattr(proxy, name)
-        if definer and guards.member.of(definer, name):
+        if definer and self._guards.member.of(definer, name):
             return self._bound(definer, name, None if is_class(owner) else owner)
         if definer and (members.is_readable(definer, name) or _is_constructor(definer, name)):
             return self._sandbox.admit(getattr(proxy, name))
@@ -185,7 +187,7 @@ class AttributePolicy:
             return self._unlisted(cls, type(cls), name)
         if _is_programs(definer, name):
             return getattr(cls, name)
-        if guards.member.of(definer, name):
+        if self._guards.member.of(definer, name):
             return self._bound(definer, name, None)
         member = vars(definer)[name]
         is_listed = members.is_readable(cls, name) or _is_constructor(definer, name)
@@ -196,7 +198,7 @@ class AttributePolicy:
         return getattr(cls, name)
 
     def _bound(self, definer: type, name: str, owner: object) -> Any:
-        check = guards.member.of(definer, name)
+        check = self._guards.member.of(definer, name)
         assert check
         method = self._method(definer, name, functools.partial(check, self._sandbox))
         return method if owner is None or name == "__new__" else types.MethodType(method, owner)
@@ -209,7 +211,9 @@ class AttributePolicy:
 
     def _unlisted(self, owner: object, definer: type, name: str) -> Any:
         is_reserved = is_special(name) and not name.startswith("__array")
-        is_internal = is_own(definer) or (is_reserved and not _is_large_librarys(definer, name))
+        is_internal = is_own(definer) or (
+            is_reserved and not _is_large_library_method(definer, name)
+        )
         subject = definer if type(owner) is super else owner
         self._require("builtins" if is_internal else home_of(definer), "read", subject, name)
         return self._sandbox.admit(getattr(unguarded(owner), name))
@@ -219,7 +223,7 @@ class AttributePolicy:
     def is_freely_written(self, cls: type, name: str) -> bool:
         if cls in self.writable[name]:
             return True
-        if issubclass(cls, _JUDGED_SINGLY) or guards.setter.of(cls, name):
+        if issubclass(cls, _JUDGED_SINGLY) or self._guards.setter.of(cls, name):
             return False
         is_free = members.is_writable(cls, name) or (_holds_anything(cls) and _may_hide(cls, name))
         if is_free and name != VIEW:  # which has to come to `check_write`
@@ -259,7 +263,7 @@ class AttributePolicy:
         self._require(needs, "assign", owner, name)
 
     def write(self, owner: object, name: str, value: object) -> None:
-        if check := guards.setter.of(type(owner), name := exact(name)):
+        if check := self._guards.setter.of(type(owner), name := exact(name)):
             value = check(self._sandbox, owner, value)
         else:
             self.check_write(owner, name)
@@ -267,7 +271,7 @@ class AttributePolicy:
 
     def for_writing(self, owner: object, name: str) -> Any:
         """An object on which Python's own assignment or deletion of `name` is safe."""
-        if guards.setter.of(type(owner), name):
+        if self._guards.setter.of(type(owner), name):
             return with_methods({"__setattr__": functools.partial(self.write, owner)})
         self.check_write(owner, name)
         return owner
@@ -283,7 +287,7 @@ def _library_definer(cls: type, name: str) -> type | None:
     return next((base for base in definers(cls, name) if not is_own(base)), None)
 
 
-def _is_large_librarys(definer: type, name: str) -> bool:
+def _is_large_library_method(definer: type, name: str) -> bool:
     """Whether the member is a method that a large library wrote, as its `__init__` is."""
     fn, *_ = functions_in(vars(definer).get(name)) or [None]
     return type(fn) is types.FunctionType and is_large_library(fn)

@@ -19,10 +19,13 @@ from typing import Any
 import numpy as np
 
 from recursive.core.objects.mro import ABSENT, class_member
-from recursive.core.sandbox import guards, members
+from recursive.core.sandbox import members
+from recursive.core.sandbox.guards import GuardTable
 from recursive.core.sandbox.names import home_of, is_own, referent
 from recursive.core.sandbox.proxies import Forbidden, Namespace, Proxy, exact
 from recursive.core.sandbox.sandbox import Sandbox
+
+GUARDS = GuardTable()
 
 _ATOMS = (bool, bytes, complex, float, int, range, str, types.NoneType, types.EllipsisType)
 _SHARED = (
@@ -32,7 +35,7 @@ _SHARED = (
 )
 
 
-@guards.function("copy:copy")
+@GUARDS.function("copy:copy")
 def _copy(sandbox: Sandbox, original: Any, x: Any) -> Any:
     if type(x := referent(x)) is Namespace:
         return x.copy()
@@ -43,7 +46,7 @@ def _copy(sandbox: Sandbox, original: Any, x: Any) -> Any:
     return _Copier(sandbox, None).rebuild(x)
 
 
-@guards.function("copy:deepcopy")
+@GUARDS.function("copy:deepcopy")
 def _deepcopy(sandbox: Sandbox, _: Any, x: Any, memo: Any = None) -> Any:
     memo = {} if memo is None else memo
     if type(copier := memo.get(id(_Copier))) is not _Copier:
@@ -51,7 +54,7 @@ def _deepcopy(sandbox: Sandbox, _: Any, x: Any, memo: Any = None) -> Any:
     return copier.copy(x)
 
 
-@guards.function("dataclasses:asdict", "dataclasses:astuple")
+@GUARDS.function("dataclasses:asdict", "dataclasses:astuple")
 def _as_data(sandbox: Sandbox, original: Any, obj: Any) -> Any:
     def convert(value: Any) -> Any:
         if dataclasses.is_dataclass(type(value)):
@@ -74,14 +77,14 @@ def _as_data(sandbox: Sandbox, original: Any, obj: Any) -> Any:
     return convert(obj)
 
 
-@guards.member(object, "__getstate__")
+@GUARDS.member(object, "__getstate__")
 def _get_state(sandbox: Sandbox, method: Any, owner: object, /) -> Any:
     if method is not vars(object)["__getstate__"] or not is_own(type(owner)):
         sandbox.require("builtins", f"read `{type(owner).__name__}.__getstate__`")
     return _detached(method(owner))
 
 
-@guards.setter(object, "__dict__")
+@GUARDS.setter(object, "__dict__")
 def _set_namespace(sandbox: Sandbox, owner: object, state: Any) -> Any:
     """`self.__dict__ = state`, in `__setstate__`. Writes to `state` itself would go unchecked."""
     if sandbox.allows("builtins"):

@@ -15,15 +15,18 @@ from recursive.core.frontend import support
 from recursive.core.objects.introspection import is_class
 from recursive.core.objects.mro import ABSENT
 from recursive.core.objects.stored import unguarded
-from recursive.core.sandbox import guards, members
+from recursive.core.sandbox import members
+from recursive.core.sandbox.guards import GuardTable
 from recursive.core.sandbox.names import is_own
 from recursive.core.sandbox.proxies import Forbidden, Guarded, Namespace, exact
 from recursive.core.sandbox.sandbox import Sandbox
 
+GUARDS = GuardTable()
+
 # Attributes by name
 
 
-@guards.function("builtins:getattr")
+@GUARDS.function("builtins:getattr")
 def _getattr(sandbox: Sandbox, _: Any, owner: object, name: str, default: Any = ABSENT, /) -> Any:
     try:
         return sandbox.read(owner, name)
@@ -33,7 +36,7 @@ def _getattr(sandbox: Sandbox, _: Any, owner: object, name: str, default: Any = 
         return default
 
 
-@guards.function("builtins:hasattr")
+@GUARDS.function("builtins:hasattr")
 def _hasattr(sandbox: Sandbox, _: Any, owner: Any, name: str, /) -> bool:
     try:
         sandbox.read(owner, name)
@@ -50,18 +53,18 @@ def _is_there(owner: object, name: str) -> bool:
     return name in dir(unguarded(owner)) or hasattr(type(unguarded(owner)), name)
 
 
-@guards.function("builtins:setattr")
+@GUARDS.function("builtins:setattr")
 def _setattr(sandbox: Sandbox, _: Any, owner: object, name: str, value: object, /) -> None:
     sandbox.attributes.write(owner, name, value)
 
 
-@guards.function("builtins:delattr")
+@GUARDS.function("builtins:delattr")
 def _delattr(sandbox: Sandbox, _: Any, owner: object, name: str, /) -> None:
     sandbox.attributes.check_write(owner, name := exact(name))
     delattr(owner, name)
 
 
-@guards.function("builtins:vars")
+@GUARDS.function("builtins:vars")
 def _vars(sandbox: Sandbox, _: Any, owner: object, /) -> Any:
     try:
         return sandbox.attributes.namespace(owner)
@@ -69,15 +72,15 @@ def _vars(sandbox: Sandbox, _: Any, owner: object, /) -> Any:
         raise TypeError("vars() argument must have __dict__ attribute") from None
 
 
-@guards.member(object, "__getattribute__")
+@GUARDS.member(object, "__getattribute__")
 def _getattribute(sandbox: Sandbox, method: Any, owner: object, name: str, /) -> Any:
     if sandbox.attributes.is_free(type(owner), name := exact(name)):
         return method(owner, name)
     return sandbox.read(owner, name)
 
 
-@guards.member(object, "__setattr__", "__delattr__")
-@guards.member("recursive.module", "add_module", "register_buffer", "register_parameter")
+@GUARDS.member(object, "__setattr__", "__delattr__")
+@GUARDS.member("recursive.module", "add_module", "register_buffer", "register_parameter")
 def _change(
     sandbox: Sandbox, method: Any, owner: object, name: str, *rest: Any, **more: Any
 ) -> Any:
@@ -85,14 +88,14 @@ def _change(
     return method(owner, name, *rest, **more)
 
 
-@guards.setter(object, "__class__")
+@GUARDS.setter(object, "__class__")
 def _set_class(sandbox: Sandbox, owner: object, cls: Any) -> Any:
     if not (is_own(type(owner)) and is_class(cls) and is_own(cls)):
         sandbox.require("builtins", "change the class of a library's object")
     return cls
 
 
-@guards.function("operator:attrgetter")
+@GUARDS.function("operator:attrgetter")
 def _attrgetter(sandbox: Sandbox, make: Any, *paths: str) -> Guarded:
     steps = [exact(path).split(".") for path in paths]
 
@@ -103,13 +106,13 @@ def _attrgetter(sandbox: Sandbox, make: Any, *paths: str) -> Guarded:
     return Guarded(make(*map(".".join, steps)), get)
 
 
-@guards.function("operator:methodcaller")
+@GUARDS.function("operator:methodcaller")
 def _methodcaller(sandbox: Sandbox, make: Any, name: str, /, *args: Any, **kwargs: Any) -> Guarded:
     original = make(name := exact(name), *args, **kwargs)
     return Guarded(original, lambda owner: sandbox.read(owner, name)(*args, **kwargs))
 
 
-@guards.member(str, "format", "format_map")
+@GUARDS.member(str, "format", "format_map")
 def _format(sandbox: Sandbox, method: Any, template: str, /, *args: Any, **kwargs: Any) -> Any:
     if not _reads_attributes(template := exact(template)):
         return method(template, *args, **kwargs)
@@ -156,14 +159,14 @@ class _Formatter(string.Formatter):
 # The steps of `match` and `**`. Stored code calls them by name, and so with any arguments.
 
 
-@guards.function(f"{support.__name__}:match_class")
+@GUARDS.function(f"{support.__name__}:match_class")
 def _match_class(
     sandbox: Sandbox, original: Any, subject: object, cls: Any, count: int, names: Any, /
 ) -> Any:
     return original(subject, unguarded(cls), count, names, sandbox.admit(getattr))
 
 
-@guards.function(f"{support.__name__}:match_keys", f"{support.__name__}:merge_mapping")
+@GUARDS.function(f"{support.__name__}:match_keys", f"{support.__name__}:merge_mapping")
 def _on_mapping(sandbox: Sandbox, original: Any, mapping: object, other: object, /) -> Any:
     """Guard the functions that would call the `get` or the `update` of any object."""
     if not support.is_mapping(mapping):
@@ -174,7 +177,7 @@ def _on_mapping(sandbox: Sandbox, original: Any, mapping: object, other: object,
 # Classes and functions
 
 
-@guards.function("builtins:type")
+@GUARDS.function("builtins:type")
 def _type(sandbox: Sandbox, _: Any, *args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and not kwargs:
         kind = type(args[0])
@@ -183,33 +186,33 @@ def _type(sandbox: Sandbox, _: Any, *args: Any, **kwargs: Any) -> Any:
     return type(*args, **kwargs)
 
 
-@guards.function("builtins:issubclass")
+@GUARDS.function("builtins:issubclass")
 def _issubclass(sandbox: Sandbox, _: Any, cls: Any, classes: Any, /) -> bool:
     """A class of the program's cannot have a `__subclasscheck__`, which would see the real one."""
     return issubclass(unguarded(cls), classes)
 
 
-@guards.function("abc:ABCMeta", "enum:Enum", "enum:Flag", "enum:IntEnum", "enum:IntFlag")
-@guards.function("enum:StrEnum", "types:FunctionType")
+@GUARDS.function("abc:ABCMeta", "enum:Enum", "enum:Flag", "enum:IntEnum", "enum:IntFlag")
+@GUARDS.function("enum:StrEnum", "types:FunctionType")
 def _construct(sandbox: Sandbox, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     sandbox.require("builtins", f"call `{cls.__name__}`")
     return cls(*args, **kwargs)
 
 
-@guards.function("recursive:Attribute")
+@GUARDS.function("recursive:Attribute")
 def _attribute_marker(sandbox: Sandbox, cls: Any, /, value: object, type: object) -> Any:
     """The type is dropped: it may be text, which would be evaluated."""
     return cls(value, Any)
 
 
-@guards.function("types:SimpleNamespace")
+@GUARDS.function("types:SimpleNamespace")
 def _simple_namespace(sandbox: Sandbox, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     made = cls()
     sandbox.attributes.namespace(made).update(*args, **kwargs)
     return made
 
 
-@guards.function("functools:wraps")
+@GUARDS.function("functools:wraps")
 def _wraps(sandbox: Sandbox, _: Any, wrapped: Any) -> Callable[[Any], Any]:
     def update(wrapper: Any) -> Any:
         for name in sorted(members.LABELS - {"__module__"}):
@@ -222,7 +225,7 @@ def _wraps(sandbox: Sandbox, _: Any, wrapped: Any) -> Callable[[Any], Any]:
     return update
 
 
-@guards.function("inspect:getfullargspec")
+@GUARDS.function("inspect:getfullargspec")
 def _argument_spec(sandbox: Sandbox, original: Any, func: Any) -> Any:
     """Annotations are left out: they hold real classes, at any depth."""
     spec = original(unguarded(func))
@@ -234,7 +237,7 @@ def _argument_spec(sandbox: Sandbox, original: Any, func: Any) -> Any:
     )
 
 
-@guards.function("inspect:signature", "inspect:isclass", "inspect:isfunction")
+@GUARDS.function("inspect:signature", "inspect:isclass", "inspect:isfunction")
 def _inspect(sandbox: Sandbox, original: Any, subject: object, /) -> Any:
     """With no options, since one of them evaluates annotations."""
     return original(unguarded(subject))

@@ -19,10 +19,11 @@ from recursive.core.ir import Graph, Node
 from recursive.core.objects.introspection import is_class, is_dunder, is_module, is_python_class
 from recursive.core.objects.mro import ABSENT
 from recursive.core.ops import python
-from recursive.core.sandbox import classes, guards, members, names
+from recursive.core.sandbox import classes, members, names
 from recursive.core.sandbox.arrays import Masking
 from recursive.core.sandbox.attributes import AttributePolicy
 from recursive.core.sandbox.emitter import ConfinedEmitter
+from recursive.core.sandbox.guards import GuardTable
 from recursive.core.sandbox.members import is_special
 from recursive.core.sandbox.names import SAFE, home_of, is_own, is_within, listed_name
 from recursive.core.sandbox.proxies import Forbidden, GuardedClass, Inert, Proxy, Stream
@@ -48,8 +49,8 @@ class Sandbox:
     check_class, check_member_names = classes.check, classes.check_names
     check_dataclass, metaclass_with_hook = classes.check_dataclass, classes.metaclass_with_hook
 
-    def __init__(self, allow: Iterable[str] = ()) -> None:
-        self.is_open = allow is self.EVERYTHING
+    def __init__(self, guards: GuardTable, allow: Iterable[str]) -> None:
+        self.guards, self.is_open = guards, allow is self.EVERYTHING
         self.allow = frozenset([allow] if isinstance(allow, str) else allow)
         self.attributes, self.masking = AttributePolicy(self), Masking(self)
         self.settings = Settings(threading.Event())
@@ -152,7 +153,7 @@ class Sandbox:
         if kind is MethodType or issubclass(kind, (Proxy, *_DATA)):
             return value
         is_named = kind in _FUNCTIONS or _is_of_cython(kind) or is_class(value) or is_module(value)
-        if is_own(value if is_named else kind) or _is_product(value):
+        if is_own(value if is_named else kind) or _is_product(value, self.guards):
             return value
         held = self._of_library(value) if is_named else self._of_instance(value)
         if is_named or held is not value:
@@ -162,7 +163,7 @@ class Sandbox:
     def _of_library(self, value: Any) -> Any:
         if is_module(value):
             return value if self._may_hold(home_of(value) or "") else _inert(value)
-        if guarded := guards.guard(self, value):
+        if guarded := self.guards.guard(self, value):
             return guarded
         if listed_name(value) or self.allows(home_of(value) or "builtins"):
             return value
@@ -177,7 +178,7 @@ class Sandbox:
         is_safe = home.partition(".")[0] in _SAFE_PACKAGES and type(value) is not memoryview
         is_kept = is_safe or type(value) in members.LISTED_CLASSES
         kept = value if is_kept or self.allows(home) else _inert(type(value))
-        return guards.guard(self, value) or kept
+        return self.guards.guard(self, value) or kept
 
     # Modules
 
@@ -249,7 +250,7 @@ def _is_of_cython(cls: type) -> bool:
     return not is_python_class(cls) and cls.__name__ in _CYTHON_FUNCTIONS
 
 
-def _is_product(value: Any) -> bool:
+def _is_product(value: Any, guards: GuardTable) -> bool:
     """Whether a callable is a closure or a bound method, and so came from a permitted object."""
     if type(value) is FunctionType:
         return "<locals>" in value.__code__.co_qualname and not listed_name(value)

@@ -15,11 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.core.sandbox import guards
+from recursive.core.sandbox.guards import GuardTable
 from recursive.core.sandbox.proxies import Forbidden
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
+
+GUARDS = GuardTable()
 
 SWITCHES = frozenset(["__enter__", "catch_warnings", "set_printoptions", "setbufsize", "seterr"])
 """Code that names none of these, and yields in no `with`, leaves the settings as it found them."""
@@ -102,16 +104,16 @@ def _write(changes: dict[str, Any]) -> None:
 # Guards for what changes the settings
 
 
-@guards.function("numpy:seterr", "numpy:set_printoptions", "numpy:setbufsize")
-@guards.member(np.errstate, "__enter__")
-@guards.member(type(np.printoptions()), "__enter__")
+@GUARDS.function("numpy:seterr", "numpy:set_printoptions", "numpy:setbufsize")
+@GUARDS.member(np.errstate, "__enter__")
+@GUARDS.member(type(np.printoptions()), "__enter__")
 def _switch(sandbox: Sandbox, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not sandbox.settings.is_in_scope:
         sandbox.require("numpy", f"call `{original.__name__}` where nothing would undo it")
     return original(*args, **kwargs)
 
 
-@guards.function("warnings:catch_warnings")
+@GUARDS.function("warnings:catch_warnings")
 @contextmanager
 def _catch_warnings(sandbox: Sandbox, original: Any, **options: Any) -> Iterator[Any]:
     if "module" in options:
@@ -125,7 +127,7 @@ def _catch_warnings(sandbox: Sandbox, original: Any, **options: Any) -> Iterator
         yield log
 
 
-@guards.function("warnings:filterwarnings", "warnings:simplefilter")
+@GUARDS.function("warnings:filterwarnings", "warnings:simplefilter")
 def _filter_warnings(sandbox: Sandbox, original: Any, *args: Any, **kwargs: Any) -> None:
     if not sandbox.settings.catching:
         sandbox.require("warnings", "change the warning filters outside `catch_warnings`")

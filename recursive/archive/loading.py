@@ -23,7 +23,7 @@ from recursive.core.objects.arrays import Array
 from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.libraries import module_in_large_library
 from recursive.core.objects.stored import stored_in
-from recursive.core.sandbox import Forbidden, Sandbox
+from recursive.core.sandbox import Forbidden, Sandbox, new_sandbox
 from recursive.core.sandbox.proxies import Inert
 from recursive.core.support.errors import ArchiveError, ArgumentError, CompileError
 from recursive.core.support.files import File
@@ -42,7 +42,7 @@ def load(
         raise ArgumentError(f"extra_files: expected a dict, found {describe(extra_files)}")
     if allow is not Sandbox.EVERYTHING:
         allow = checked_names(allow, "allow", "the names of modules")
-    sandbox = Sandbox(allow)
+    sandbox = new_sandbox(allow)
     with container.reading(file) as reader:
         manifest = reader.manifest()
         extras = {name: _extra_file(reader, name) for name in extra_files or ()}
@@ -59,7 +59,8 @@ def try_loading(
 ) -> tuple[int | None, ArchiveError] | None:
     """Why `load` would refuse an archive, with the object at fault if there is one."""
     container.write(stream := io.BytesIO(), members, [])
-    reader, sandbox = ArchiveReader(stream), Sandbox(Sandbox.EVERYTHING if allow is None else allow)
+    reader = ArchiveReader(stream)
+    sandbox = new_sandbox(Sandbox.EVERYTHING if allow is None else allow)
     table = Table(reader, [it.view() for it in buffers], sandbox, is_trial=True)
     try:
         with blaming(container.MANIFEST):

@@ -17,7 +17,7 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.archive.manifest import Manifest
 from recursive.archive.survey import Json
 from recursive.core.objects.introspection import CONSTRUCTORS, is_dunder
-from recursive.core.sandbox import Sandbox
+from recursive.core.sandbox import new_sandbox
 from recursive.core.sandbox.proxies import Inert
 from recursive.core.support.errors import ArchiveError
 from recursive.core.support.reachable import Worklist
@@ -58,7 +58,7 @@ class _PermissionSearch:
     """A member counts as used once any code that is reached spells its name."""
 
     def __init__(self, manifest: Manifest, names: Iterable[str]) -> None:
-        self._manifest, self._sandbox = manifest, Sandbox()
+        self._manifest, self._sandbox = manifest, new_sandbox()
         self._pending: Worklist[Any] = Worklist(
             key=lambda it: it[0] if manifest.record(it) else None
         )

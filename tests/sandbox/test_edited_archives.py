@@ -10,7 +10,7 @@ import pytest
 from archives import loaded, reloaded, saved, with_body, with_manifest
 
 from recursive import script
-from recursive.core.sandbox import Forbidden, Sandbox
+from recursive.core.sandbox import Forbidden, Sandbox, new_sandbox
 from recursive.core.sandbox.proxies import Inert
 
 
@@ -173,15 +173,15 @@ def test_a_name_in_the_manifest_is_held_to_the_same_list(archive, tmp_path):
 )
 def test_unsafe_classes_are_refused(bases, members, needs):
     with pytest.raises(Forbidden, match="`Made") as caught:
-        Sandbox().check_class("Made", bases, dict(members))
+        new_sandbox().check_class("Made", bases, dict(members))
     assert caught.value.needs == needs
-    Sandbox([needs]).check_class("Made", bases, dict(members))
+    new_sandbox([needs]).check_class("Made", bases, dict(members))
 
 
 def test_a_forbidden_module_is_not_imported(tmp_path, monkeypatch):
     (tmp_path / "unwanted.py").write_text("member = 1")
     monkeypatch.syspath_prepend(tmp_path)
-    assert type(Sandbox().resolve("unwanted:member")) is Inert
+    assert type(new_sandbox().resolve("unwanted:member")) is Inert
     assert "unwanted" not in sys.modules
 
 
@@ -190,8 +190,8 @@ def test_a_forbidden_module_is_not_imported(tmp_path, monkeypatch):
 )
 def test_a_name_leads_back_to_its_object(value):
     name = Sandbox.name_of(value)
-    assert Sandbox(Sandbox.EVERYTHING).resolve(name) == value
-    assert Sandbox.name_of(Sandbox().resolve(name)) == name
+    assert new_sandbox(Sandbox.EVERYTHING).resolve(name) == value
+    assert Sandbox.name_of(new_sandbox().resolve(name)) == name
 
 
 def test_sealed_classes_can_be_saved_again():

@@ -27,7 +27,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from numpy.typing import NDArray
 
 from recursive.core.runtime import Executor
-from recursive.core.sandbox import Sandbox
+from recursive.core.sandbox import new_sandbox
 
 Point = collections.namedtuple("Point", "x y")
 
@@ -184,13 +184,13 @@ PROGRAMS = [
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda fn: f"line{fn.__code__.co_firstlineno}")
 def test_same_answer_as_plain_python(program, optimize):
     x = np.array([1.0, 2.0, 3.0])
-    actual = Executor(optimize, sandbox=Sandbox()).entry(program).call(x)
+    actual = Executor(optimize, sandbox=new_sandbox()).entry(program).call(x)
     assert actual == program(x)
 
 
 def test_confined_numerics_stay_native():
     layer, x = Layer(np.ones(3)), np.arange(3.0)
-    entry = Executor(require_native=True, sandbox=Sandbox()).entry(Layer.forward)
+    entry = Executor(require_native=True, sandbox=new_sandbox()).entry(Layer.forward)
     assert entry.call(layer, x) == layer.forward(x)
 
 

@@ -24,11 +24,11 @@ from numpy.typing import NDArray
 
 from recursive.core.base.entry_checks import check_reach
 from recursive.core.runtime import Executor
-from recursive.core.sandbox import Forbidden, Sandbox
+from recursive.core.sandbox import Forbidden, Sandbox, new_sandbox
 
 
 def confined(fn, optimize=True, allow=()):
-    return Executor(optimize, sandbox=Sandbox(allow)).entry(fn).call
+    return Executor(optimize, sandbox=new_sandbox(allow)).entry(fn).call
 
 
 class Box:
@@ -331,7 +331,7 @@ def logs_if_asked(x, path):
 
 @pytest.mark.parametrize("optimize", [False, True])
 def test_a_branch_is_refused_only_when_it_is_reached(optimize, tmp_path):
-    executor = Executor(optimize, sandbox=Sandbox())
+    executor = Executor(optimize, sandbox=new_sandbox())
     check_reach(executor.program, logs_if_asked)
     call = executor.entry(logs_if_asked).call
     assert call(np.ones(1), "") == 8
@@ -343,5 +343,5 @@ def test_a_branch_is_refused_only_when_it_is_reached(optimize, tmp_path):
 @pytest.mark.parametrize(("writer", "needs"), [*WRITERS[:3], WRITERS[5], *WRITERS[14:16]])
 def test_what_is_sure_to_run_is_refused_before_it_does(writer, needs):
     with pytest.raises(Forbidden, match=r"test_refusals.py:\d+") as caught:
-        check_reach(Executor(sandbox=Sandbox()).program, writer)
+        check_reach(Executor(sandbox=new_sandbox()).program, writer)
     assert caught.value.needs == needs

@@ -21,7 +21,8 @@ _MAX_BYTES = 2 << 20
 """With docstrings and comments. Past this there is no need to count."""
 _FREE_LINES, _LINES_PER_OPERATOR, _LINES_PER_SYSTEM_USE = 2000, 16, 40
 
-_TEXT = rb'''(?s)""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*\''''
+_STRING = rb'"""[^"]*(?:"(?!"")[^"]*)*"""|"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
+_TEXT = b"|".join([rb"(?s)#[^\n]*", _STRING, _STRING.replace(b'"', b"'")])
 _ARITHMETIC = rb"[\w)\]] ?(?:\*\*?|//?|-|@)=? ?[\w(.]"  # `+` and `%` mostly work on strings
 _SYSTEM = rb"\b(?:multiprocessing|os|shutil|signal|socket|subprocess|sys|threading)\b"
 _IMPORT_OF_US = rb"(?m)^[ \t]*(?:import recursive\b|from recursive[\w.]* import\b)"

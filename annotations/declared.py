@@ -211,8 +211,8 @@ class TupleOf(Declared):
 
 
 @dataclass(frozen=True)
-class Record(Declared):
-    """A `TypedDict`."""
+class HasKeys(Declared):
+    """A `TypedDict`: the required keys must exist, and each value must have its type."""
 
     name: str
     fields: tuple[tuple[str, Declared], ...]
@@ -228,6 +228,10 @@ class Record(Declared):
 
     def __str__(self) -> str:
         return self.name
+
+
+Record = HasKeys
+"""Its name in the pickles of modules that declare such a slot."""
 
 
 @dataclass(frozen=True)

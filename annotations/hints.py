@@ -23,11 +23,11 @@ from recursive.annotations.declared import (
     ArrayOf,
     CollectionOf,
     Declared,
+    HasKeys,
     HasMembers,
     InstanceOf,
     MappingOf,
     OneOfValues,
-    Record,
     TupleOf,
     any_of,
     optional,
@@ -135,7 +135,7 @@ def _declare_class(cls: type, arguments: tuple[Any, ...], scope: HintScope) -> D
             return HasMembers(cls.__name__, typing_extensions.get_protocol_members(cls))
         if typing_extensions.is_typeddict(cls):
             fields = _declare_fields(cls, scope)
-            return Record(cls.__name__, tuple(fields.items()), vars(cls)["__required_keys__"])
+            return HasKeys(cls.__name__, tuple(fields.items()), vars(cls)["__required_keys__"])
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         fields, defaults = _declare_fields(cls, scope), getattr(cls, "_field_defaults", {})
         for name in fields.keys() & {name for name in defaults if defaults[name] is None}:

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pickled_models
 
+from recursive.annotations.declared import HasKeys
+
 FIXTURE = Path(__file__).with_name("fixtures") / "v1-modules.pickle"
 
 
@@ -17,3 +19,8 @@ def test_pickles_of_the_first_release_still_load():
         {name: call(x) for name, call in stored.items()},
         {name: call(x) for name, call in fresh.items()},
     )
+
+
+def test_a_declared_typed_dict_loads_under_its_first_name():
+    declared = HasKeys("Point", (), frozenset("x"))
+    assert pickle.loads(pickle.dumps(declared, 0).replace(b"HasKeys", b"Record")) == declared

@@ -56,7 +56,7 @@ def _take_apart(survey: Survey, declared: Declared) -> tuple[str, Any, Any, Json
             return "mapping", [cls], [key, item], {}
         case types.TupleOf(items, cls):
             return "tuple", [cls], items, {}
-        case types.Record(name, fields, required):
+        case types.HasKeys(name, fields, required):
             rest = {"name": name, "names": [key for key, _ in fields], "required": sorted(required)}
             return "record", (), [part for _, part in fields], rest
         case types.HasMembers(name, members):
@@ -82,7 +82,7 @@ _FORMS: dict[str, Callable[[Fields, list[Any], list[Any]], Declared]] = {
     "collection": lambda fields, classes, parts: types.CollectionOf(*classes, *parts),
     "mapping": lambda fields, classes, parts: types.MappingOf(*classes, *parts),
     "tuple": lambda fields, classes, parts: types.TupleOf(tuple(parts), *classes),
-    "record": lambda fields, classes, parts: types.Record(
+    "record": lambda fields, classes, parts: types.HasKeys(
         fields.text("name"),
         tuple(zip(fields.plains("names", str), parts, strict=True)),
         frozenset(fields.plains("required", str)),

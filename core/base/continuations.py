@@ -39,7 +39,7 @@ def rebuild(description: Any) -> Any:
     return description.func(*map(rebuild, description.args))
 
 
-class _Outcome:
+class _FinishedCall:
     """What a call gave or raised. It hands that over once, and then keeps nothing alive."""
 
     def __init__(self, call: Callable[[], object]) -> None:
@@ -57,13 +57,13 @@ class _Outcome:
 
 
 @takes_over
-def carry_on(
+def resume_in_continuation(
     function: Function, graph: Graph, point: ResumePoint, pending: Callable[[], object], *live: Any
 ) -> Any:
     """As what `Function.emit_resume` gives, but with descriptions of the iterables."""
     count = len(point.open_loops)
     if _can_continue(graph, point):
-        pending = outcome = _Outcome(pending)
+        pending = outcome = _FinishedCall(pending)
         if outcome.results or bodies_around(point.node, control.TRY):
             # An argument would outlive its variable, which shows if it has a finaliser.
             is_pending = not (outcome.results and _is_data(outcome.results[0]))
@@ -93,12 +93,14 @@ def _continuation(
     profile = function.call_profile
     with function.program.compiling():
         if (key := (point, is_pending)) not in profile.code:
-            rest = function.nested(_Builder(point, is_pending, not function.sandbox).build(graph))
+            rest = function.nested(
+                _ContinuationCloner(point, is_pending, not function.sandbox).build(graph)
+            )
             rest.call_profile, profile.code[key] = profile, rest.instantiate
         return profile.code[key]
 
 
-class _Builder(Cloner):
+class _ContinuationCloner(Cloner):
     """The parameters are the node's result, or a call that gives it, the iterables and the rest."""
 
     def __init__(self, point: ResumePoint, is_pending: bool, rebuilds: bool) -> None:

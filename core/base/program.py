@@ -170,7 +170,7 @@ class Program:
         sandbox = stored.sandbox if stored else self.sandbox
         return sandbox if sandbox and sandbox.confines(fn.__globals__) else None
 
-    def fingerprint(self) -> Hashable:
+    def code_reached(self) -> Hashable:
         """Equal for programs that have reached the same code."""
         functions = frozenset((code_key(fn), is_unused(fn)) for fn in self.hierarchy.surveyed())
         frozen = frozenset((id(cls), name) for cls, name in self.frozen)

@@ -22,6 +22,8 @@ MAX_LOSS = 500_000
 
 
 class Meter:
+    """The nanoseconds that one program has saved and spent, compared with plain Python."""
+
     def __init__(self) -> None:
         self.saved = np.zeros(1, np.int64)
         """Native code adds to it."""

@@ -26,6 +26,8 @@ from recursive.core.support.stack import MAX_SYNTAX_DEPTH
 
 
 class _Wrapper(MetadataWrapper):
+    """A `MetadataWrapper` that skips one needless visit of the tree."""
+
     def visit_batched(self, visitors: Iterable[Any], *hooks: Any, **named: Any) -> cst.CSTNode:
         """Resolving ends with a visit of the whole tree, even if it has no visitors for that."""
         visitors = list(visitors)

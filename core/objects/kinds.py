@@ -14,7 +14,7 @@ import numpy as np
 from recursive.core.objects.instances import is_module_class
 
 SIZED = (list, tuple, str, bytes, dict)
-"""Each has its length in the same place."""
+"""Their instances all have their length at the same offset, where native code reads it."""
 _LONGEST_MODE = 32
 _CONTAINERS = (list, tuple, deque, dict)
 _MAX_OUTLINE, _MAX_SEARCHED = 400, 20_000

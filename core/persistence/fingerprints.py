@@ -70,12 +70,14 @@ class Unnameable(Exception):
 
 
 class _Depth(enum.Enum):
+    """How much of an object goes into the digest."""
+
     OUTLINE, EXACT, GLOBALS = range(3)
     """The last is for a function: the outlines of the globals that it names."""
 
 
 class Fingerprint:
-    """It keeps all that it has met alive, so it must be gone before any of the user's code runs."""
+    """The walk so far. It keeps what it has met alive, so drop it before the user's code runs."""
 
     def __init__(self, function: types.FunctionType | None = None, *data: object) -> None:
         self.objects: list[Any] = []
@@ -105,7 +107,7 @@ class Fingerprint:
         return all(any(it in file for it in _spellings(text) for file in files) for text in texts)
 
     def copy(self) -> Fingerprint:
-        """It takes further steps by itself."""
+        """One that can take further steps without changing this."""
         fork = copy.copy(self)
         fork.objects, fork.numbers, fork.steps = [*self.objects], {**self.numbers}, [*self.steps]
         fork._hash, fork._seen, fork._sizes = self._hash.copy(), {*self._seen}, [*self._sizes]
@@ -310,10 +312,8 @@ class Fingerprint:
         if is_large_library(kind := type(value)):
             return self._items(value, depth)
         if not is_library(kind):
-            held = attributes(value)
-            return self._items(value, depth), self._has_room(len(held)) and self._refer_by_name(
-                held
-            )
+            items, held = self._items(value, depth), attributes(value)
+            return items, self._has_room(len(held)) and self._refer_by_name(held)
         if issubclass(kind, (*_SEQUENCES, dict, np.ndarray)) and not is_singleton(value):
             return self._items(value, depth)
         if issubclass(kind, _DESCRIPTORS):
@@ -339,9 +339,8 @@ class Fingerprint:
             return self._array(np.ndarray.view(container, np.ndarray))
         if issubclass(kind, dict):
             base: Any = OrderedDict if issubclass(kind, OrderedDict) else dict
-            return self._outline(list(base.keys(container))), self._outline(
-                [*base.values(container)]
-            )
+            keys, values = list(base.keys(container)), list(base.values(container))
+            return self._outline(keys), self._outline(values)
         if not (base := next((it for it in _SEQUENCES if issubclass(kind, it)), None)):
             return None
         items = list(base.__iter__(container))
@@ -381,19 +380,19 @@ class Fingerprint:
 
 
 def _spellings(text: str | bytes) -> tuple[bytes, bytes]:
-    """As it is, and with escapes."""
+    """The ways in which source may have it: as it is, and with escapes."""
     if isinstance(text, bytes):
         return text, text.decode("latin-1").encode("unicode_escape")
     return text.encode(errors="surrogatepass"), text.encode("unicode_escape")
 
 
 def _is_data(name: str, member: object) -> bool:
-    """Of a class. A plan reads such a member as it runs."""
+    """Whether a class's member is data, which a plan reads as it runs."""
     return not (hasattr(type(member), "__get__") or is_dunder(str(name)) or name == "_fields")
 
 
 def _is_fixed(member: tuple[str, object]) -> bool:
-    """Unlike `sys.modules`, say."""
+    """Whether a library's member is one that programs do not change, unlike `sys.modules`."""
     return callable(member[1]) or type(member[1]) in (float, int, types.ModuleType)
 
 

@@ -6,6 +6,7 @@ process's. So nothing is copied unless its class says that it may be.
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import io
 import operator
@@ -29,7 +30,7 @@ _OWN_PACKAGES = ("recursive.core.", "recursive.annotations.")
 
 
 class Call:
-    """It is loaded as its result."""
+    """A call that the unpickler makes, and whose result takes its place."""
 
     def __init__(self, function: Callable[..., object], *arguments: object) -> None:
         self._parts = function, arguments
@@ -39,7 +40,7 @@ class Call:
 
 
 class Pickler(pickle.Pickler):
-    """`shared` are the objects that each process has one of, by name."""
+    """Names objects by their numbers in a fingerprint, and the `shared` ones by their keys."""
 
     def __init__(self, fingerprint: Fingerprint, shared: Mapping[str, object]) -> None:
         super().__init__(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
@@ -91,8 +92,8 @@ class Pickler(pickle.Pickler):
         elif issubclass(kind, tuple) and hasattr(kind, "_fields"):
             return kind, tuple(value)
         elif hasattr(kind, "__dataclass_fields__") and "__setattr__" in vars(kind):  # it is frozen
-            fields = (it for it in kind.__dataclass_fields__ if it not in _class_variables(kind))
-            return _restore, (kind, *((name, getattr(value, name)) for name in fields))
+            names = (field.name for field in dataclasses.fields(kind))
+            return _restore, (kind, *((name, getattr(value, name)) for name in names))
         raise Unnameable(kind)
 
     def by_attributes(self, value: object) -> tuple[Any, ...]:
@@ -107,7 +108,7 @@ class Pickler(pickle.Pickler):
 
 
 class IdentityPickler(Pickler):
-    """For what holds the `id`s of objects, and can do no harm. Equal values give equal bytes."""
+    """For profiles, whose ints may be the `id`s of objects. Equal values give equal bytes."""
 
     def __init__(self, fingerprint: Fingerprint) -> None:
         super().__init__(fingerprint, {})
@@ -129,11 +130,6 @@ def _restore(cls: type, *attributes: tuple[str, object]) -> object:
     for name, value in attributes:
         object.__setattr__(made, name, value)
     return made
-
-
-def _class_variables(cls: type) -> list[str]:
-    hints = vars(cls).get("__annotations__", {})
-    return [name for name, hint in hints.items() if str(hint).startswith("ClassVar")]
 
 
 def _is_own(value: Any) -> bool:
@@ -160,7 +156,7 @@ class Unpickler(pickle.Unpickler):
 
 
 def seal(fingerprint: Fingerprint, *pickles: bytes) -> bytes:
-    """With the steps that number all that they name, and the digest that those must lead to."""
+    """A disk entry: the pickles, the fingerprint's steps, and the digest that those must give."""
     return pickle.dumps((fingerprint.steps, fingerprint.digest, pickles))
 
 

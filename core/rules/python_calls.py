@@ -142,7 +142,7 @@ def _expect(cx: Context, pointer: Value, examples: Sequence[Any], is_ragged: boo
 
 
 @dataclass
-class _Trial:
+class _Prober:
     cx: Context
     size: int
     """Stands for a size that is not known."""
@@ -209,11 +209,11 @@ def results_of(
 ) -> list[Any]:
     """One for each trial, or none if an argument has no probe or the function refuses it."""
 
-    def run(trial: _Trial) -> Any:
+    def run(trial: _Prober) -> Any:
         given = [trial.probe(value) for value in args]
         named = {name: trial.probe(value) for name, value in kwargs.items()}
         if trial.is_exact and trial.work > _MOST_ELEMENTS:
-            return run(_Trial(cx, trial.size, trial.number, is_exact=False))
+            return run(_Prober(cx, trial.size, trial.number, is_exact=False))
         operands = (it for it in (*given, *named.values()) if isinstance(it, list | np.ndarray))
         if Fact.WRITES_FIRST.holds_for(function) and type(next(operands, None)) is list:
             raise Unsupported("the call would write to a copy of the list")
@@ -224,5 +224,5 @@ def results_of(
 
     for shortfall in (0, 3):  # an int may have to equal a size, or to be less than it
         with contextlib.suppress(Unsupported):
-            return [run(_Trial(cx, size, size - shortfall)) for size in _SIZES]
+            return [run(_Prober(cx, size, size - shortfall)) for size in _SIZES]
     return []

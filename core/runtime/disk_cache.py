@@ -8,27 +8,27 @@ guards the rest itself. So the worst that a wrong entry can do is not to fit.
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from recursive.core.backends.cpython import tables
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.call_profile import VERSION
 from recursive.core.base.program import Program
-from recursive.core.base.tracebacks import takes_over
 from recursive.core.persistence import pickling
 from recursive.core.persistence.fingerprints import Fingerprint
 from recursive.core.runtime.shared_cache import Decision
 from recursive.core.support import disk, versions
-from recursive.core.support.locking import on_demand
 from recursive.core.support.stack import deep_stack
 
 _MAX_VARIANTS = 8
 """Under one key. They differ in what an outline leaves out, such as the values of globals."""
 
 
-class _Variant(NamedTuple):
+class _StoredPlan(NamedTuple):
+    """One of those under a key, with the `Fingerprint.sizes` of the call that it was made for."""
+
     sizes: bytes
     entry: bytes
 
@@ -52,27 +52,27 @@ class DiskCache:
         if key:
             disk.write(key, pickle.dumps(set(self._program.packages)))
 
-    def find(self, state: object, arguments: Sequence[object], is_sure: bool) -> list[Decision]:
-        """The plans that may fit the call or, if `is_sure`, those made for one just like it."""
+    def find(self, state: object, arguments: Sequence[object], is_exact: bool) -> list[Decision]:
+        """The plans that may fit the call or, if `is_exact`, those made for one just like it."""
         if self._is_on:
             with deep_stack(), pickling.unless_impossible():
                 fingerprint = Fingerprint(self._fn, *arguments)
                 variants, sizes = _read(self._key(fingerprint, state)), fingerprint.sizes
                 found = self._restore([it for it in variants if it.sizes == sizes], fingerprint)
-                others = [it for it in variants if it.sizes != sizes and not is_sure]
+                others = [it for it in variants if it.sizes != sizes and not is_exact]
                 return found or self._restore(others, fingerprint)
         return []
 
     def add(self, state: object, arguments: Sequence[object], decision: Decision) -> None:
         """The plan must not have run yet, or the arguments may have changed."""
-        if self._is_on and self._is_untaught(decision.assumptions):
+        if self._is_on and self._traps_are_current(decision.assumptions):
             with deep_stack(), pickling.unless_impossible():
                 from recursive.core.runtime import plan_pickling
 
                 fingerprint = Fingerprint(self._fn, *arguments)
                 entry = plan_pickling.dumps(decision, fingerprint.copy(), self._shared)
                 key = self._key(fingerprint, state)
-                variants = dict.fromkeys([_Variant(fingerprint.sizes, entry), *_read(key)])
+                variants = dict.fromkeys([_StoredPlan(fingerprint.sizes, entry), *_read(key)])
                 disk.write(key, pickle.dumps([*map(tuple, variants)][:_MAX_VARIANTS]))
 
     @property
@@ -91,7 +91,7 @@ class DiskCache:
             (versions.of_environment(), fingerprint.digest, self._options, classes, spelled)
         )
 
-    def _restore(self, variants: Sequence[_Variant], fingerprint: Fingerprint) -> list[Decision]:
+    def _restore(self, variants: Sequence[_StoredPlan], fingerprint: Fingerprint) -> list[Decision]:
         found = []
         for variant in variants:
             with pickling.unless_impossible():
@@ -100,9 +100,9 @@ class DiskCache:
                 for fn in plan.assumptions.functions:
                     self._program.note_package(fn.__globals__)
                 found.append(Decision(plan, profile, plan.assumptions))
-        return [decision for decision in found if self._is_untaught(decision.assumptions)]
+        return [decision for decision in found if self._traps_are_current(decision.assumptions)]
 
-    def _is_untaught(self, assumptions: Assumptions) -> bool:
+    def _traps_are_current(self, assumptions: Assumptions) -> bool:
         """A plan with traps goes to and from the disk only until some trap has been taken."""
         has_traps = any(VERSION in names.values for names in assumptions.names.values())
         return not (
@@ -110,43 +110,5 @@ class DiskCache:
         )
 
 
-def _read(key: str) -> list[_Variant]:
-    return [*map(_Variant._make, pickle.loads(entry))] if (entry := disk.read(key)) else []
-
-
-class PickledResumes:
-    """All those of a plan. They refer to generic graphs, so they wait for its first side exit."""
-
-    def __init__(self, pickled: bytes, program: Program, *objects: tuple[int, object]) -> None:
-        self._pickled, self._program, self._objects = pickled, program, objects
-        self.version = {VERSION: object()}
-        """The plan assumes it in place of the versions of its functions' call profiles."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return PickledResumes, (self._pickled, self._program, *self._objects)
-
-    @on_demand
-    def all(self) -> Sequence[Callable[..., Any]]:
-        shared: Mapping[str, object] = {**tables.SHARED, "program": self._program}
-        with deep_stack():
-            profiles, resumes = pickling.Unpickler(
-                self._pickled, dict(self._objects), shared
-            ).load()
-        for profile in profiles:
-            profile.followers.append(self.version)
-        return tuple(resumes)
-
-
-class LateResume:
-    """Takes the place of one of them in the plan's table."""
-
-    def __init__(self, resumes: PickledResumes, position: int) -> None:
-        self._resumes, self._position = resumes, position
-
-    @takes_over
-    def __call__(self, *arguments: object) -> Any:
-        return self._resumes.all[self._position](*arguments)
-
-    def __getattr__(self, name: str) -> Any:
-        """For the caller of a subroutine, which finishes that one's frames too."""
-        return getattr(self._resumes.all[self._position], name)
+def _read(key: str) -> list[_StoredPlan]:
+    return [*map(_StoredPlan._make, pickle.loads(entry))] if (entry := disk.read(key)) else []

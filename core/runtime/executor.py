@@ -202,7 +202,7 @@ class Entry(CallSlot):
         return [cells[name] for name in (cells if self._has_source else self.graph.free_variables)]
 
     def clear(self) -> None:
-        """Start again, and borrow nothing from other modules or processes."""
+        """Start again, and reuse nothing of other modules or processes."""
         program, fn = self._compilation.program, self._fn
         function = functools.partial(program.function_of, self._parts[0], fn.__globals__)
         with program.lock:

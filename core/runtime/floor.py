@@ -29,13 +29,15 @@ _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 class _Case:
+    """The trial of one kind of call, and the extents of the arguments that its verdict covers."""
+
     def __init__(self, trial: Trial, count: int) -> None:
         self.trial, self.limits = trial, np.zeros(count, np.int64)
         self.calls = 0
         """Since the verdict."""
 
     def reopen(self) -> None:
-        """The callees may fare differently too."""
+        """Start all the program's trials again, since the callees may fare differently too."""
         self.calls = 0
         for trial in self.trial.meter.trials():
             trial.reopen()
@@ -46,6 +48,8 @@ Cases = dict[Kinds, _Case]
 
 
 class Floor:
+    """Sends each call of an entry that has no plan to the residual code or to the original."""
+
     def __init__(self, fn: FunctionType, program: Program, cases: Cases) -> None:
         self._fn, self._program, self._cases = fn, program, cases
         self._has_settled = False

@@ -26,6 +26,8 @@ class Hidden(NamedTuple):
 
 
 class Forecast(NamedTuple):
+    """How one call would run, for `explain`."""
+
     result: Specialised
     """What the compiler makes of the call."""
     refusal: GraphBreak | None = None

@@ -46,10 +46,8 @@ class BackOff:
         return self.until - operator.length_hint(self.ticks)
 
     def extend(self, at_least: int) -> None:
-        calls, self.until = (
-            self.calls,
-            min(max(self.until * _RETRY_GROWTH, at_least, 1), _LAST_RETRY),
-        )
+        calls = self.calls
+        self.until = min(max(self.until * _RETRY_GROWTH, at_least, 1), _LAST_RETRY)
         self.ticks = itertools.repeat(True, self.until - calls)
 
 

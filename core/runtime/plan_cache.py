@@ -31,7 +31,7 @@ from recursive.core.runtime.negative_cache import NegativeCache, link_in_python
 from recursive.core.runtime.plan import Plan
 from recursive.core.runtime.refusals import Refusal
 from recursive.core.runtime.residual import Residual
-from recursive.core.runtime.shared_cache import Decision, SharedCache, State
+from recursive.core.runtime.shared_cache import CacheState, Decision, SharedCache
 from recursive.core.support import metrics
 from recursive.core.support.errors import CompileError, CompilerWarning, ScriptError
 from recursive.core.support.float_errors import why_observed
@@ -58,7 +58,7 @@ It is a count, not a time, so that the same calls always give the same last bits
 _LARGE_ARRAY = 1 << 16
 _CALLS_TO_FORGET = 4096
 """After so many, a failure is tried again even if nothing is seen to have changed."""
-_SIDE_EXIT, _PROMISE = 2000, 5000
+_SIDE_EXIT, _EXPECTED_SAVING = 2000, 5000
 """In nanoseconds: the cost of an exit, and what code that is warming up is hoped to save."""
 _FORBIDDEN = "`require_native=True` forbids leaving native code; `explain` lists all such places"
 _NO_FIT = object()
@@ -94,8 +94,8 @@ class PlanCache(CallSlot):
         self._rejected: set[int] = set()
         """The digests of the plans that have not paid."""
         self.plans: list[Plan] = []
-        self._stock = iter(self._shared.lineage())
-        """The plans that it will probably borrow, copied now so that its first calls are quick."""
+        self._prefetched = iter(self._shared.lineage())
+        """The plans that it will probably reuse, copied now so that its first calls are quick."""
         self.negative = NegativeCache()
         self.misses = self._prepared = self._retirements = self._evictions = 0
         self._other_calls = 0
@@ -154,12 +154,12 @@ class PlanCache(CallSlot):
             return self.run(*arguments)
         if self._warms_up and self._other_calls < WARM_UP and not any(map(_is_large, arguments)):
             self._other_calls += 1
-            self._meter.spent -= _PROMISE
+            self._meter.spent -= _EXPECTED_SAVING
             return self._residual.run(*arguments)
-        if likely := next(self._stock, None):
-            if (result := self._borrow(likely, arguments)) is not _NO_FIT:
+        if likely := next(self._prefetched, None):
+            if (result := self._try_shared(likely, arguments)) is not _NO_FIT:
                 return result
-            self._stock = iter(())
+            self._prefetched = iter(())
         if not self.negative.skips(kinds := self.negative.kinds_of(arguments)):
             return self._decide(kinds, arguments)
         if self._floor:
@@ -175,43 +175,43 @@ class PlanCache(CallSlot):
                 self._remove(superseded)
         chain = self.run
         for decision in self._shared.find(self._state()):
-            if (result := self._borrow(decision, arguments)) is not _NO_FIT:
+            if (result := self._try_shared(decision, arguments)) is not _NO_FIT:
                 return result
         failure = self._known_failure(self._failure_key(arguments))
         for decision in () if failure else self._stored(arguments):
             state = self._state()
-            if (result := self._borrow(decision.copy(), arguments)) is not _NO_FIT:
+            if (result := self._try_shared(decision.copy(), arguments)) is not _NO_FIT:
                 self._note_found(state, decision)
                 return result
         with COMPILER:
             is_stale = self.run != chain  # another thread has decided something meanwhile
-            plan = None if is_stale else self._conclude(kinds, arguments, failure)
+            plan = None if is_stale else self._compile_or_wait(kinds, arguments, failure)
         if is_stale:
             return self.run(*arguments)
         if plan:
-            return self._try(plan, arguments)
+            return self._try_new(plan, arguments)
         if self._floor:
             return self._floor.run(self._residual, kinds, arguments)
         return self._residual.run(*arguments)
 
-    def _conclude(
+    def _compile_or_wait(
         self, kinds: Kinds, arguments: Sequence[object], failure: Decision | None
     ) -> Plan | None:
         """A call that has failed before waits at once for as long as it came to wait then."""
         self._drop_idle_plans(self.negative.limit(kinds))
         plan = None if failure else self._compile(arguments)
         if failure:
-            self._profile, self._stock = failure.profile, iter(())
+            self._profile, self._prefetched = failure.profile, iter(())
         if self._floor and not plan:
             self._floor.review(kinds, arguments, self.negative.limit(kinds))
         self._count(kinds, plan, self._shared.waits.get(kinds, 0) if failure else 0)
         return plan
 
-    def _state(self) -> State:
-        return State(self._profile.key(), len(self.plans), self._retirements)
+    def _state(self) -> CacheState:
+        return CacheState(self._profile.key(), len(self.plans), self._retirements)
 
     @takes_over
-    def _borrow(self, decision: Decision, arguments: Sequence[object]) -> Any:
+    def _try_shared(self, decision: Decision, arguments: Sequence[object]) -> Any:
         """Make the call with another module's plan, since only that tells whether it fits."""
         plan, chain = decision.plan, self.run
         assert plan
@@ -240,14 +240,14 @@ class PlanCache(CallSlot):
     def _state_on_disk(self) -> object:
         return self._profile.copy(), len(self.plans), self._retirements
 
-    def _stored(self, arguments: Sequence[object], is_sure: bool = False) -> list[Decision]:
-        found = self._disk.find(self._state_on_disk(), arguments, is_sure) if self._disk else []
+    def _stored(self, arguments: Sequence[object], is_exact: bool = False) -> list[Decision]:
+        found = self._disk.find(self._state_on_disk(), arguments, is_exact) if self._disk else []
         return [it for it in found if it.plan and it.plan.digest not in self._rejected]
 
     def _take_stored(self, arguments: Sequence[object]) -> bool:
         """With no call to try it by, only a plan made for a call just like this will do."""
         self._make_room()
-        if self.obstacle() or not (found := self._stored(arguments, is_sure=True)):
+        if self.obstacle() or not (found := self._stored(arguments, is_exact=True)):
             return False
         self._note_found(self._state(), found[0])
         plan, self._profile, _ = found[0]
@@ -255,7 +255,7 @@ class PlanCache(CallSlot):
         self._add(plan)
         return True
 
-    def _note_found(self, state: State, decision: Decision) -> None:
+    def _note_found(self, state: CacheState, decision: Decision) -> None:
         assert decision.plan
         metrics.count(decision.plan.name, "plans found on disk")
         self._shared.add(state, decision)
@@ -272,7 +272,7 @@ class PlanCache(CallSlot):
         if was_known != (kinds in self.negative):
             self._link()
 
-    def _try(self, plan: Plan, arguments: Sequence[object]) -> Any:
+    def _try_new(self, plan: Plan, arguments: Sequence[object]) -> Any:
         plan.tried_by = threading.get_ident()
         try:
             return plan.native.builtin(*arguments)
@@ -282,7 +282,7 @@ class PlanCache(CallSlot):
     # Compiling
 
     def _compile(self, arguments: Sequence[object]) -> Plan | None:
-        self._stock = iter(())
+        self._prefetched = iter(())
         self._make_room()
         if obstacle := self.obstacle():
             self._give_up(obstacle.reason)
@@ -313,7 +313,9 @@ class PlanCache(CallSlot):
         known = self._shared.find((self._state(), failure))
         return next((decision for decision in known if holds(decision.assumptions)), None)
 
-    def _remember(self, states: set[State], failure: Hashable, assumptions: Assumptions) -> None:
+    def _remember(
+        self, states: set[CacheState], failure: Hashable, assumptions: Assumptions
+    ) -> None:
         for state in states:
             self._shared.add((state, failure), Decision(None, self._profile, assumptions))
 
@@ -410,7 +412,7 @@ class PlanCache(CallSlot):
 
     def _remove(self, plan: Plan) -> None:
         self.plans.remove(plan)
-        self._stock = iter(())
+        self._prefetched = iter(())
         self._other_calls += plan.native.hits
         self._link()
 

@@ -1,7 +1,7 @@
 """Pickle a plan: its machine code and constants, and apart from them its resume data.
 
-That names each function by its code, and each node by its place in the function's generic graph,
-which the frontend makes the same in every process.
+The resume data names each function by its code, and each node by its place in the function's
+generic graph, which the frontend makes the same in every process.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from recursive.core.ops import python
 from recursive.core.persistence import pickling
 from recursive.core.persistence.fingerprints import Fingerprint, Unnameable
 from recursive.core.rules.into_python.outlining import stub_for
-from recursive.core.runtime.disk_cache import LateResume, PickledResumes
+from recursive.core.runtime.late_resumes import LateResume, PickledResumes
 from recursive.core.runtime.shared_cache import Decision
 from recursive.core.specialise.boxing import WriteBack
 from recursive.core.specialise.frames import Resume
@@ -61,6 +61,8 @@ def _is_resume(constant: object) -> bool:
 
 
 class _PlanPickler(pickling.Pickler):
+    """Also names functions, generic graphs and nodes, so that a later process can find them."""
+
     def __init__(self, fingerprint: Fingerprint, shared: Mapping[str, Any]) -> None:
         super().__init__(fingerprint, shared)
         self._functions: set[Function] = set()

@@ -8,6 +8,8 @@ from recursive.core.support.remedies import Remedy
 
 
 class Refusal(NamedTuple):
+    """Why a call gets no plan."""
+
     reason: str
     remedy: Remedy
 

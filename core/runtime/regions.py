@@ -10,7 +10,6 @@ place costs only time.
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from types import ModuleType
@@ -21,13 +20,11 @@ from recursive.core.base.function import Function
 from recursive.core.ir import Block, Graph, Node, Value
 from recursive.core.ir.clone import Cloner
 from recursive.core.objects.libraries import is_library, is_library_code
-from recursive.core.objects.mro import definitions
 from recursive.core.ops import control, python
 from recursive.core.rules.python.generic_ops import HANDLERS
 from recursive.core.support.reachable import reachable
 
 _WORK = (python.CALL, python.GETITEM, python.SETITEM)
-_WATCHERS = (weakref.ref, weakref.proxy, weakref.finalize)
 
 Region = tuple[Node, ...]
 """Consecutive nodes of one block. No jump leaves them, unless they end by returning."""
@@ -52,7 +49,7 @@ def borrowing_loops(function: Function, graph: Graph, cuts: Set[Node]) -> list[N
     return [
         loop
         for loop in loops
-        if site(loop).may_borrow and not cuts.isdisjoint(_sources(loop))
+        if site(loop).may_borrow and not cuts.isdisjoint(with_sources(loop))
         if not any(node.op is python.YIELD or leaves(node, [loop]) for node in loop.walk())
     ]
 
@@ -229,62 +226,6 @@ def forwarding(graph: Graph, cache: CallSlot) -> Graph:
     return replace(graph, body=body, is_generator=False)
 
 
-def lifetime_cuts(function: Function, graph: Graph, graph_breaks: Collection[Node]) -> set[Node]:
-    """What makes an array that is asked who owns it, and what rebinds a watched variable.
-
-    There a program can tell how long an object lives. A region's caller holds its arguments, and
-    its own variables, until the region returns. Residual code counts references as Python does.
-    """
-    nodes = list(graph.body.walk())
-    cuts: set[Node] = set()
-    watched: set[str | None] = set()
-    may_be_finalised = any(map(_has_hook, [*function.program.classes]))
-    replaced = {node.attrs["name"] for node in graph_breaks if node.op is python.SETATTR}
-    for node in nodes:
-        if node.op is python.GETATTR and node.attrs["name"] in replaced:
-            watched.add(node.result.variable)
-        elif node in graph_breaks and _asks_for_owner(node):
-            cuts.update(_sources(node))
-        elif node.op is python.CALL:
-            callee = _named(function, node.inputs[0])
-            if _has_hook(callee) or (may_be_finalised and node in graph_breaks):
-                watched.add(node.result.variable)
-            if any(callee is watcher for watcher in _WATCHERS):
-                watched.update(value.variable for value in node.inputs[1:2])
-            elif _is_member(node.inputs[0].node, "resize") and not node.result.users:
-                cuts.update(_sources(node))
-    watched.discard(None)
-    for node in nodes:
-        if node.op is python.BIND and node.inputs[0].variable in watched:
-            watched.add(node.result.variable)
-        if not node.blocks and any(result.variable in watched for result in node.results):
-            cuts.add(node)
-    return cuts
-
-
-def _named(function: Function, value: Value) -> object:
-    """What a global, or a member of a global module, is now."""
-    if (node := value.node) and node.op is python.GLOBAL:
-        return function.namespace.get(node.attrs["name"])
-    if node and node.op is python.GETATTR:
-        owner = _named(function, node.inputs[0])
-        return vars(owner).get(node.attrs["name"]) if type(owner) is ModuleType else None
-    return None
-
-
-def _has_hook(cls: object) -> bool:
-    return isinstance(cls, type) and any(definitions(cls, "__del__"))
-
-
-def _is_member(node: Node | None, name: str) -> bool:
-    return node is not None and node.op is python.GETATTR and node.attrs["name"] == name
-
-
-def _asks_for_owner(node: Node) -> bool:
-    users = (user for result in node.results for user in result.users)
-    return _is_member(node, "base") or any(_is_member(user, "owndata") for user in users)
-
-
-def _sources(node: Node) -> set[Node]:
+def with_sources(node: Node) -> set[Node]:
     """`node`, and those that compute its operands since the last loop or branch."""
     return reachable([node], lambda it: (v.node for v in it.inputs if v.node and not v.node.blocks))

@@ -91,11 +91,11 @@ class Residual(CallSlot):
             self.function.install(self._cut())
 
     def _cut(self) -> Graph:
+        from recursive.core.runtime.lifetime_cuts import lifetime_cuts
         from recursive.core.runtime.regions import (
             Outlined,
             borrowing_loops,
             find_regions,
-            lifetime_cuts,
             residual_of,
         )
 

@@ -18,8 +18,8 @@ _MAX_DECISIONS = 256
 _MAX_FOR_ONE_KEY = 16
 
 
-class State(NamedTuple):
-    """Of a plan cache: all that the compiler's next decision rests on, besides the call."""
+class CacheState(NamedTuple):
+    """All that the compiler's next decision rests on, besides the call."""
 
     profile: Hashable
     plans: int
@@ -27,6 +27,8 @@ class State(NamedTuple):
 
 
 class Decision(NamedTuple):
+    """What came of one compilation: a plan, or None for a failure."""
+
     plan: Plan | None
     profile: Profile
     """As the compiler left it."""
@@ -50,10 +52,10 @@ class SharedCache:
     def lineage(self) -> list[Decision]:
         """The plans that a new cache has come by, in order, for as long as there was one way."""
         found: list[Decision] = []
-        state = State(Profile().key(), 0, 0)
+        state = CacheState(Profile().key(), 0, 0)
         while len(known := self._decisions.get(state, ())) == 1:
             found.append(known[0].copy())
-            state = State(known[0].profile.key(), len(found), 0)
+            state = CacheState(known[0].profile.key(), len(found), 0)
         return found
 
     def add(self, key: Hashable, decision: Decision) -> None:

@@ -61,11 +61,9 @@ class Remedy(enum.Enum):
     def about(subject: object) -> Remedy:
         """For the use of a class, a dtype or of a library's function, that has no native form."""
         if isinstance(subject, np.dtype):
-            return (
-                Remedy.FIELDS
-                if subject.names
-                else Remedy.first(Remedy.DTYPE, Remedy.about(subject.type))
-            )
+            if subject.names:
+                return Remedy.FIELDS
+            return Remedy.first(Remedy.DTYPE, Remedy.about(subject.type))
         if issubclass(type(subject), type):
             if subject is complex or issubclass(subject, np.complexfloating):  # type: ignore[arg-type]
                 return Remedy.COMPLEX

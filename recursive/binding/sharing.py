@@ -41,7 +41,7 @@ def share(
     """Gives whether the executor has changed program. `targets` are the converted objects."""
     state = frozenset(slot for target in targets for slot in _slot_types(target))
     with COMPILER:
-        code = options, executor.program.fingerprint()
+        code = options, executor.program.code_reached()
         key = code, state
         if earlier := _known.get(key):
             earlier.share()

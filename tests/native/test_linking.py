@@ -57,7 +57,7 @@ def test_calls_constants_and_variables_are_linked(loader):
 
 
 def test_what_the_loader_does_not_know_is_left_to_llvm(monkeypatch):
-    with pytest.raises(elf.Unsupported):
+    with pytest.raises(elf.CannotLoad):
         elf.load(object_file(TEXT), ("next",), {})
     monkeypatch.setattr(elf, "_MACHINE", b"??")
     scale = recursive.script(lambda x: x[0] * 31.25, require_native=True)

@@ -32,6 +32,8 @@ MEMORY_WORDS = 3
 
 
 class _Table(NamedTuple):
+    """The keys and the values of a dict, or of an instance's inline attributes."""
+
     keys: Pointer
     values: Pointer
     """Null if they lie beside the keys."""

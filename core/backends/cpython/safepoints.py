@@ -63,10 +63,14 @@ class _ReadKind(enum.IntEnum):
 
 
 class _Read(enum.IntEnum):
+    """The items of one entry in the table of a prologue's reads."""
+
     WORDS, FUNCTION, CONSTANTS, LABEL = range(4)
 
 
 class _ReadWord(enum.IntEnum):
+    """The layout of such an entry's `WORDS`."""
+
     OWNER, KIND = fields.MEMORY_WORDS, fields.MEMORY_WORDS + 1
     """Those before are the memory of `fields.load`."""
 

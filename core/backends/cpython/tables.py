@@ -45,15 +45,21 @@ SHARED = {
 
 
 class TableItem(enum.IntEnum):
+    """The items of what `table_of` gives."""
+
     WORDS, REVIEW, NAMESPACES = range(3)
 
 
 class Word(enum.IntEnum):
+    """The layout of a table's `WORDS`."""
+
     VERDICT, COUNT, DEFINITIONS, FIRST = range(4)
     """Pairs follow, of an address and what it held: for the definitions, then for the dicts."""
 
 
 class _Review:
+    """Decides in Python whether the definitions still hold, and notes their versions."""
+
     def __init__(self, assumptions: Assumptions) -> None:
         self.assumptions = assumptions
         addresses = [id(cls) + abi.PyType.VERSION for cls in assumptions.classes]
@@ -76,6 +82,8 @@ class _Review:
 
 
 class _Table(tuple[Any, ...]):
+    """It is pickled as its assumptions, since its addresses are this process's."""
+
     __slots__ = ()
 
     def __reduce__(self) -> tuple[Any, ...]:

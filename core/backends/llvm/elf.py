@@ -27,7 +27,7 @@ _JUMP = b"\xff\x25\x02\0\0\0\xcc\xcc"
 _STUB_BYTES = len(_JUMP) + 8
 
 
-class Unsupported(Exception):
+class CannotLoad(Exception):
     """The file is for another machine, or needs more than this loader knows."""
 
 
@@ -49,7 +49,7 @@ def load(
 ) -> tuple[tuple[int, ...], mmap.mmap]:
     """The addresses of `exports`, and the memory that they lie in."""
     if not file.startswith(_MAGIC) or file[18:20] != _MACHINE:
-        raise Unsupported
+        raise CannotLoad
     start, count = struct.unpack_from("<40xQ12xH", file)
     headers = struct.iter_unpack("<IIQQQQIIQQ", file[start : start + 64 * count])
     sections = [*map(_Section._make, headers)]
@@ -58,10 +58,8 @@ def load(
         return file[section.offset : section.offset + section.size]
 
     table = next(section for section in sections if section.type == _SYMBOLS)
-    strings, symbols = (
-        contents(sections[table.link]),
-        [*struct.iter_unpack("<I2xHQ8x", contents(table))],
-    )
+    strings = contents(sections[table.link])
+    symbols = [*struct.iter_unpack("<I2xHQ8x", contents(table))]
     places, stubs, fixed_bytes, total = _lay_out(sections, _STUB_BYTES * len(symbols))
     memory = mmap.mmap(-1, total, flags=mmap.MAP_PRIVATE)
     base = ctypes.addressof(ctypes.c_char.from_buffer(memory))
@@ -87,7 +85,7 @@ def load(
 
     protect = c_function("mprotect", ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
     if protect(base, fixed_bytes, mmap.PROT_READ | mmap.PROT_EXEC):
-        raise Unsupported
+        raise CannotLoad
     return tuple(by_name[name] for name in exports), memory
 
 
@@ -98,7 +96,7 @@ def _lay_out(sections: Sequence[_Section], stub_bytes: int) -> tuple[dict[int, i
     def add(end: int, is_written: bool) -> int:
         for index, section in enumerate(sections):
             if section.flags & _IS_PER_THREAD or section.alignment > mmap.PAGESIZE:
-                raise Unsupported
+                raise CannotLoad
             is_loaded = section.flags & _IS_LOADED and section.type != _UNWINDING
             if is_loaded and bool(section.flags & _IS_WRITTEN) == is_written:
                 places[index] = _rounded_up(end, section.alignment or 1)
@@ -121,7 +119,7 @@ def _relocate(
     elif kind == _CALL and not _is_near(target + addend - here):
         target = stub
     elif kind not in (_CALL, _RELATIVE) or not _is_near(target + addend - here):
-        raise Unsupported
+        raise CannotLoad
     struct.pack_into("<i", memory, place, target + addend - here)
 
 
@@ -138,4 +136,4 @@ def _in_process(name: str) -> int:
     try:
         return ctypes.c_void_p.from_buffer(ctypes.pythonapi[name]).value or 0
     except AttributeError:
-        raise Unsupported from None
+        raise CannotLoad from None

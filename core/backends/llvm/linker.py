@@ -51,7 +51,7 @@ def link(code: bytes, exports: tuple[str, ...], imports: tuple[Import, ...]) -> 
             placed: tuple[tuple[int, ...], object]
             try:
                 placed = elf.load(code, exports, symbols)
-            except elf.Unsupported:
+            except elf.CannotLoad:
                 from recursive.core.backends.llvm import jitlink  # late: it brings in LLVM
 
                 placed = jitlink.load(code, exports, symbols)

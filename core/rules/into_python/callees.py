@@ -35,6 +35,8 @@ _DIRECT, _PLAIN_STUB, _STUB = 70, 250, 600
 
 
 class Callee(NamedTuple):
+    """What a `python_call` calls and passes, and the nanoseconds that this adds."""
+
     function: Callable[..., Any]
     arguments: Symbols
     keywords: tuple[str, ...]

@@ -35,14 +35,14 @@ _TRAPS_BEFORE_EXPECTING = 2
 """From then on, no branch is taken to be unlikely if its call can be compiled now."""
 _CALL, _PYTHON_OP, _SCALAR_OP, _ARRAY_OP = 100, 15, 50, 300
 """In nanoseconds: what a call adds, and what native code saves."""
-_DWARFS_A_CUT = 4_000
+_LARGE_SAVING = 4_000
 """Beside an iteration that saves this much, a trip through the residual code is nothing."""
 
 Site = tuple[Node, ...]
 
 
 def candidate(cx: Context, graph_break: GraphBreak) -> Candidate | None:
-    """For the present node."""
+    """Describe a graph break at the present node, unless the target cannot call Python."""
     if not cx.target.keeps_objects:
         return None
     conditions, first = cx.flow.conditions, cx.activation.first_frame
@@ -190,7 +190,7 @@ def _too_costly(calls: dict[Site, PythonCall], visits: Sequence[Visit]) -> list[
         made = [calls[site] for site in sites if site not in in_python]
         traps = sum(call.is_trap for call in made)
         taken = max((it.candidate.function.call_profile.traps_taken for it in made), default=0)
-        is_worth_traps = not traps or (saving < _DWARFS_A_CUT and traps + taken <= MAX_TRAPS)
+        is_worth_traps = not traps or (saving < _LARGE_SAVING and traps + taken <= MAX_TRAPS)
         if saving < _CALL * len(made) or not is_worth_traps:
             costly += sites
     return costly
@@ -205,10 +205,8 @@ def _is_inside(site: Site, loop: Site) -> bool:
 def _saving(visit: Visit) -> int:
     op = visit.node.op
     if op in control.GENERIC_LOOPS:
-        return _DWARFS_A_CUT
-    if op not in (python.CALL, python.GETITEM, python.SETITEM) and not isinstance(
-        op, python.Operator
-    ):
+        return _LARGE_SAVING
+    if not (isinstance(op, python.Operator) or op in (python.CALL, python.GETITEM, python.SETITEM)):
         return _PYTHON_OP * (op in (python.GETATTR, python.SETATTR, control.CONTINUE))
     if any(map(symbols.is_array, visit.results)):
         return _ARRAY_OP

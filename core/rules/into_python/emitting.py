@@ -31,7 +31,7 @@ from recursive.core.rules import Context, Symbol, Unsupported, python_calls
 from recursive.core.rules.into_python import callees, exits, outlining, results
 from recursive.core.specialise import calls, iteration, symbols
 from recursive.core.specialise.boxing import Boxer, Recipe
-from recursive.core.specialise.findings import PythonCall
+from recursive.core.specialise.findings import GraphBreak, PythonCall
 from recursive.core.specialise.flow import Label, Symbols
 from recursive.core.specialise.frames import Resume
 from recursive.core.specialise.heap import CONTENTS
@@ -42,7 +42,7 @@ from recursive.core.specialise.symbols import MISSING, Built, Known, Record, is_
 _ITERATORS = (iteration.skip, iter, enumerate, zip, symbols.strict_zip, map, reversed)
 _WATCHED = (*symbols.DICTS, collections.deque)
 """Their iterators notice a change."""
-STORE, _LENDING = 40, 1_500
+_STORE, _LENDING = 40, 1_500
 """In nanoseconds, for each pending write and each object on loan."""
 
 
@@ -57,7 +57,7 @@ def call_python(cx: Context, call: PythonCall) -> Symbols:
         raise Unsupported("the base tier could not resume after the call")
     if call.is_trap:
         if not call.candidate.is_unlikely:  # no use finding the result of what cannot be a call
-            _lent_objects(cx, call, inputs)
+            _lends_objects(cx, call, inputs)
         _trap(cx, call, inputs)
     result = _call(cx, call, inputs)
     for node in call.nodes:
@@ -80,7 +80,7 @@ def _trap(cx: Context, call: PythonCall, inputs: Symbols) -> NoReturn:
         if not ((earlier := cx.ir.exit_target().node) and "_resume" in earlier.attrs):
             raise Unsupported("there is nowhere to go back to")
         site = function.call_profile.site(cx.frame.node)
-        resume = exits.Retreat(earlier.attrs["_resume"], function.call_profile, site)
+        resume = exits.EarlyTrap(earlier.attrs["_resume"], function.call_profile, site)
         live = earlier.inputs
     state = cx.ir.new_deopt_state(live, _resume=resume, _write_back=resume.write_back)
     cx.ir.node(checks.EXIT, [state])
@@ -89,7 +89,7 @@ def _trap(cx: Context, call: PythonCall, inputs: Symbols) -> NoReturn:
 
 def _call(cx: Context, call: PythonCall, inputs: Symbols) -> Symbol:
     ir, profile = cx.ir, cx.frame.function.call_profile
-    site, is_lending = profile.site(call.nodes[0]), _lent_objects(cx, call, inputs)
+    site, is_lending = profile.site(call.nodes[0]), _lends_objects(cx, call, inputs)
     form = cast(results.Form, call.form)
     direct = None if is_lending or form == results.NOTHING else callees.direct(cx, call)
     callee, inputs, keywords, cost = direct or callees.by_stub(cx, call, inputs)
@@ -101,16 +101,8 @@ def _call(cx: Context, call: PythonCall, inputs: Symbols) -> Symbol:
     made = {symbol: pointer for symbol, pointer in boxer.made.items() if is_new(symbol)}
     if is_lending:
         arguments.insert(0, ir.emit(python.TUPLE, [*made.values()], Instance(tuple)))
-    attrs: Attributes = {
-        "function": function,
-        "keywords": keywords,
-        "_graph_break": call.candidate.graph_break,
-        "_runs_python": True,
-        "_cost": cost + STORE * len(cx.heap.pending()) + _LENDING * len(made) * is_lending,
-        "_changed": profile.changed,
-        "_last_call": functools.partial(last_call, profile, site, function),
-    }
-    pointer = ir.emit(routines.PYTHON_CALL, arguments, DYNAMIC, **attrs)
+    cost += _LENDING * len(made) * is_lending
+    pointer = emit_call(cx, call.candidate.graph_break, function, arguments, cost, keywords)
 
     resume = exits.AfterCall(
         cx, call, None if direct else callee, recipe := Written(cx, made), pointer
@@ -120,6 +112,28 @@ def _call(cx: Context, call: PythonCall, inputs: Symbols) -> Symbol:
     result = results.expect(cx, pointer, form, cx.site)
     ir.deopt_state = None
     return result
+
+
+def emit_call(
+    cx: Context,
+    graph_break: GraphBreak,
+    function: Callable[..., Any],
+    arguments: Sequence[Value],
+    cost: int,
+    keywords: tuple[str, ...] = (),
+) -> Value:
+    """The `python_call` for the present node."""
+    profile = cx.frame.function.call_profile
+    attrs: Attributes = {
+        "function": function,
+        "keywords": keywords,
+        "_graph_break": graph_break,
+        "_runs_python": True,
+        "_cost": cost + _STORE * len(cx.heap.pending()),
+        "_changed": profile.changed,
+        "_last_call": functools.partial(_last_call, profile, profile.site(cx.frame.node), function),
+    }
+    return cx.ir.emit(routines.PYTHON_CALL, arguments, DYNAMIC, **attrs)
 
 
 def guard_written(cx: Context, boxer: Boxer) -> None:
@@ -148,7 +162,7 @@ def is_new(symbol: Symbol) -> bool:
     return isinstance(symbol, Record | Built) and not symbol.pointer
 
 
-def _lent_objects(cx: Context, call: PythonCall, inputs: Symbols) -> bool:
+def _lends_objects(cx: Context, call: PythonCall, inputs: Symbols) -> bool:
     """Whether Python gets an object of which the plan still needs its own copy."""
     given, live, first = Recipe(cx.heap), Recipe(cx.heap), cx.frame.node
     given.write_back()
@@ -201,14 +215,14 @@ def _is_iterator_that_watches(symbol: Symbol, lent: Sequence[Symbol]) -> bool:
 def _lend(
     profile: CallProfile, site: SiteProfile, stub: Callable[..., Any], made: Any, *arguments: Any
 ) -> Any:
-    before = [*map(_fingerprint, made)]
+    before = [*map(_snapshot, made)]
     result = stub(*arguments)
-    if before != [*map(_fingerprint, made)]:
+    if before != [*map(_snapshot, made)]:
         exits.refuse(profile, site)
     return result
 
 
-def _fingerprint(made: Any) -> object:
+def _snapshot(made: Any) -> object:
     """The plan keeps alive what it has put in the object, so identities are not used again."""
     if type(made) is types.CellType:
         held = [peek(made, "cell_contents")]
@@ -221,7 +235,7 @@ def _fingerprint(made: Any) -> object:
     return holders, weakref.getweakrefcount(made), type(made), [*map(id, held)]
 
 
-def last_call(
+def _last_call(
     profile: CallProfile, site: SiteProfile, function: Callable[..., Any], /, *args: Any, **kw: Any
 ) -> Any:
     """What the plan calls instead, once its calls have cost too much or are nested too deeply."""

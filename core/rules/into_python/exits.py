@@ -35,12 +35,16 @@ def refuse(profile: CallProfile, site: SiteProfile) -> None:
     profile.revise()
 
 
-class _Continuing(Resume):
+class _ContinuingResume(Resume):
+    """Finishes each frame in a continuation, which may be native, and not in the base tier."""
+
     def rest_of(self, frame: SavedFrame) -> Callable[..., Any]:
-        return functools.partial(continuations.carry_on, frame.function, frame.graph, frame.point)
+        return functools.partial(
+            continuations.resume_in_continuation, frame.function, frame.graph, frame.point
+        )
 
 
-class Retreat(_Continuing):
+class EarlyTrap(_ContinuingResume):
     """A trap where no call can be made. It goes back to an `earlier` deopt state, as guards do."""
 
     def __init__(self, earlier: Resume, profile: CallProfile, site: SiteProfile) -> None:
@@ -53,7 +57,9 @@ class Retreat(_Continuing):
         return super().outcome(error, result)
 
 
-class _Exit(_Continuing):
+class _ExitAtCall(_ContinuingResume):
+    """A side exit that resumes just after a call into Python, with that call's result."""
+
     def __init__(
         self, cx: Context, call: PythonCall, stub: object, recipe: Recipe, result: Symbol
     ) -> None:
@@ -81,7 +87,7 @@ class _Exit(_Continuing):
         return BaseException.with_traceback(error, entry.tb_next) if entry else error
 
 
-class Trap(_Exit):
+class Trap(_ExitAtCall):
     """Its `result` is the call, which has not been made."""
 
     def outcome(self, error: BaseException | None, call: Any) -> Callable[[], Any]:
@@ -102,7 +108,7 @@ class Trap(_Exit):
         return result
 
 
-class AfterCall(_Exit):
+class AfterCall(_ExitAtCall):
     """The call has raised, or given something new, or changed what the plan relies on."""
 
     def __init__(

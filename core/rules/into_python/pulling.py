@@ -12,7 +12,6 @@ that the iterator. An item of a new type is put back, and the base tier finishes
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -20,9 +19,8 @@ from typing import Any
 from recursive.annotations.types import DYNAMIC, Instance
 from recursive.core.analysis.liveness import ResumeAt
 from recursive.core.base.call_profile import VERSION
-from recursive.core.ir import Attributes, Value
+from recursive.core.ir import Value
 from recursive.core.objects.iterators import END, LentIterator, can_lend
-from recursive.core.ops import routines
 from recursive.core.rules import Context, Symbol, Unsupported, python_calls
 from recursive.core.rules.into_python import choosing, emitting, exits, results
 from recursive.core.specialise import iteration, symbols
@@ -79,24 +77,14 @@ def _pull(cx: Context, lent: Value, body: iteration.Body, head: Head) -> None:
 
 def _next(cx: Context, lent: Value, items: Value) -> Value:
     ir, frame = cx.ir, cx.frame
-    profile, boxer = frame.function.call_profile, Boxer(ir, cx.heap)
-    boxer.write_back()
+    (boxer := Boxer(ir, cx.heap)).write_back()
     made = {symbol: pointer for symbol, pointer in boxer.made.items() if emitting.is_new(symbol)}
     if not all(map(symbols.is_tuple, made)) or any(map(python_calls.has_lost_strides, boxer.made)):
         raise Unsupported("the iterator could see an object that the loop makes", Remedy.CONSUME)
     obstacle = Unsupported("Python advances this loop's iterator", Remedy.CONSUME)
-    attrs: Attributes = {
-        "function": next,
-        "keywords": (),
-        "_graph_break": cx.graph_break(obstacle),
-        "_runs_python": True,
-        "_cost": _COST + emitting.STORE * len(cx.heap.pending()),
-        "_changed": profile.changed,
-        "_last_call": functools.partial(
-            emitting.last_call, profile, profile.site(frame.node), next
-        ),
-    }
-    pointer = ir.emit(routines.PYTHON_CALL, [items, ir.pointer(END)], DYNAMIC, **attrs)
+    pointer = emitting.emit_call(
+        cx, cx.graph_break(obstacle), next, [items, ir.pointer(END)], _COST
+    )
     remaining = Built(LentIterator.put_back, (lent, pointer))
     frame.loops[frame.node] = replace(frame.loops[frame.node], remaining=remaining)
     resume = _AtHead(cx, recipe := emitting.Written(cx, made), pointer)

@@ -24,11 +24,15 @@ NOTHING = Singleton(None)
 
 
 class TupleForm(NamedTuple):
+    """Tuples of one class and length, with a form for each item."""
+
     cls: type
     parts: tuple[Any, ...]
 
 
 class ListForm(NamedTuple):
+    """Lists of any length, whose items have one type."""
+
     item: Type | None
     """None while the lists have been empty."""
 

@@ -3,8 +3,8 @@
     y = x[2:] * 2          %v = slice(%x)          x is Subclassed(%x, parent)
                            %y = multiply(%v, 2)    y is Subclassed(%y, parent), or just %y
 
-The usual rule computes on the plain arrays. A trial on probes then shows which class NumPy gives
-to the result, and from which operand that takes its attributes. The instance is made only when
+The usual rule computes on the plain arrays. Probes then show which class NumPy gives to the
+result, and from which operand that takes its attributes. The instance is made only when
 Python is to see it. That is right because `__array_finalize__` only copies attributes, so that a
 chain of results ends as one step would.
 """
@@ -100,7 +100,7 @@ def computed(
             assert isinstance(result, Value)
             if _is_view(result, whole):
                 return _derived(cx, result, whole, whole.parts[1])
-        example = _trial(cx, reference, operands, plains, list(kwargs))
+        example = _probe(cx, reference, operands, plains, list(kwargs))
         return _like(cx, result, example, operands)
 
 
@@ -139,7 +139,7 @@ def _computes(callee: object) -> bool:
 
 
 def _arrays_in(cx: Context, given: Sequence[Symbol]) -> Iterator[Symbol]:
-    """In the order in which a trial meets them."""
+    """In the order in which `_probe` meets them."""
     for symbol in map(cx.member, given):
         if is_array(symbol) or is_subclassed(symbol):
             yield symbol
@@ -210,14 +210,14 @@ def _derived(cx: Context, array: Value, like: Built, parent: Symbol) -> Built:
 
 
 def _like(cx: Context, result: Symbol, example: Any, operands: Sequence[Symbol]) -> Symbol:
-    """The result, dressed as that of the trial is."""
+    """The result, with the classes and parents that the probes' result has."""
     if isinstance(example, tuple | list):
         items = sequences.items(cx, result)
         if len(items) != len(example):
             raise _undecided(operands)
-        dressed = [_like(cx, *pair, operands) for pair in zip(items, example, strict=True)]
-        return result.with_parts(dressed) if is_tuple(result) else sequences.new_list(cx, dressed)
-    if not isinstance(example, _Outcome):
+        classed = [_like(cx, *pair, operands) for pair in zip(items, example, strict=True)]
+        return result.with_parts(classed) if is_tuple(result) else sequences.new_list(cx, classed)
+    if not isinstance(example, _ProbedArray):
         if not (isinstance(result, Known) or symbols.scalar_type(result)):
             raise _undecided(operands)
         return result
@@ -254,19 +254,19 @@ def _undecided(operands: Sequence[Symbol]) -> Unsupported:
     return Unsupported(f"only NumPy knows what class this gives for {names}", Remedy.AS_ARRAY)
 
 
-# Trials
+# Probes
 
 
 @dataclass(frozen=True)
-class _Outcome:
-    """An array that a trial gave. The numbers are positions among the operands."""
+class _ProbedArray:
+    """An array that an op gave for probes. The numbers are positions among the operands."""
 
     cls: type
     rank: int
     operand: int | None
-    """That which it is."""
+    """The operand that it is, if any."""
     parent: int | None
-    """That from which it has its attributes."""
+    """The operand whose attributes it has."""
     owns_data: bool
 
 
@@ -294,14 +294,14 @@ def _stand_in(symbol: Built, probe: Any, position: int) -> Any:
     return array
 
 
-def _trial(
+def _probe(
     cx: Context,
     reference: Callable[..., Any],
     operands: Sequence[Symbol],
     plains: Sequence[Symbol],
     keywords: Sequence[str],
 ) -> Any:
-    """The form of the result, with an `_Outcome` for each array."""
+    """The form of the result, with an `_ProbedArray` for each array."""
     classes = {class_of(it) for it in operands} - {np.ndarray, np.memmap}
     for cls in classes:
         _check_hooks(cx, cls)
@@ -309,16 +309,16 @@ def _trial(
     def run(*probes: Any) -> Any:
         arrays: list[Any] = []
 
-        def dress(probe: Any) -> Any:
+        def with_classes(probe: Any) -> Any:
             if isinstance(probe, tuple | list):
-                return type(probe)(map(dress, probe))
+                return type(probe)(map(with_classes, probe))
             if not isinstance(probe, np.ndarray):
                 return probe
             symbol = operands[position := len(arrays)]
             arrays.append(_stand_in(symbol, probe, position) if is_subclassed(symbol) else probe)
             return arrays[-1]
 
-        given, count = dress(probes), len(probes) - len(keywords)
+        given, count = with_classes(probes), len(probes) - len(keywords)
         assert len(arrays) == len(operands)
         named = dict(zip(keywords, given[count:], strict=True))
         return _form(reference(*given[:count], **named), arrays)
@@ -339,12 +339,14 @@ def _form(result: Any, operands: Sequence[Any]) -> Any:
     operand = next((i for i, it in enumerate(operands) if it is result), None)
     owns_data = type(result) is not np.ndarray and result.flags.owndata
     if isinstance(result, _StandIn):
-        return _Outcome(result.stands_for, result.ndim, operand, result.parent, owns_data)
-    return _Outcome(type(result), result.ndim, operand, getattr(result, "_mmap", None), owns_data)
+        return _ProbedArray(result.stands_for, result.ndim, operand, result.parent, owns_data)
+    return _ProbedArray(
+        type(result), result.ndim, operand, getattr(result, "_mmap", None), owns_data
+    )
 
 
 def _draws_globally(function: Any, args: Sequence[Symbol]) -> bool:
-    """A trial of such a function would use up the user's random numbers."""
+    """Probing such a function would use up the user's random numbers."""
     has_generator = bool(args) and class_of(args[0]) in (np.random.Generator, np.random.RandomState)
     return registry.home_of(function).startswith("numpy.random") and not has_generator
 

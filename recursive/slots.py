@@ -39,6 +39,8 @@ Keys = tuple[Any, ...]
 
 @dataclass
 class Slots:
+    """The marks, declared types and frozen names of one object's attributes."""
+
     kinds: dict[Keys, Kind] = field(default_factory=dict)
     declared: dict[str, Declared] = field(default_factory=dict)
     frozen: frozenset[str] = frozenset()

@@ -16,6 +16,8 @@ from recursive.core.ops.checks import SAFEPOINT
 
 
 class HeapPart(enum.Enum):
+    """A place that is read or written, other than one named attribute."""
+
     LIST_ITEMS = enum.auto()
     SOME_ATTRIBUTE = enum.auto()
     """Changes with every attribute, as an object's `__dict__` does."""

@@ -30,6 +30,8 @@ _UNROLLED_WINDOW = 9
 
 @dataclass
 class _Adjoint:
+    """The gradient of one value so far."""
+
     term: Expression
     is_buffer: bool = False
     is_own: bool = False

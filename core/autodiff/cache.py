@@ -46,6 +46,8 @@ _UNKNOWN = 23
 
 
 class _GradientProfile(Profile):
+    """Keeps the lengths of lists constant, however often they vary."""
+
     def has_varied(self, path: Hashable, value: int | str) -> bool:
         if isinstance(path, tuple) and path[-1] == "length":  # a gradient has its list's length
             return False
@@ -53,12 +55,16 @@ class _GradientProfile(Profile):
 
 
 class _ExactProfile(Profile):
+    """Keeps every size and int constant."""
+
     def has_varied(self, path: Hashable, value: int | str) -> bool:
         return False
 
 
 @dataclass
 class _Family:
+    """The derivatives that one kind of request has had, and the profile that they share."""
+
     profile: Profile = field(default_factory=_GradientProfile)
     members: list[Derivative] = field(default_factory=list)
     """The newest first."""

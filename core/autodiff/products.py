@@ -23,6 +23,8 @@ from recursive.core.ops import arrays, control
 
 @dataclass
 class _Postponed:
+    """A matrix whose gradient waits until the end of a loop."""
+
     position: int
     """Of the matrix among the operands."""
     before: Block

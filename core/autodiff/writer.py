@@ -116,6 +116,8 @@ def reference(thing: object) -> Expression:
 
 
 class Assignable(Expression):
+    """A variable of the derivative."""
+
     def __init__(self, name: str) -> None:
         super().__init__(lambda code: code.mention(scopes.LOAD, name).add_result())
         self._name = name

@@ -23,6 +23,8 @@ definition_parts = operator.attrgetter("__code__", "__defaults__", "__kwdefaults
 
 
 class Names(NamedTuple):
+    """What some names of one namespace are assumed to be bound to."""
+
     namespace: dict[str, Any]
     values: dict[str, object]
     """`UNBOUND` for a name that must be absent."""

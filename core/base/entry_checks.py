@@ -65,6 +65,8 @@ def check_reach(
 
 @dataclass
 class _Activation:
+    """One call on the checker's stack."""
+
     function: Function
     callee: Found
     caller: _Activation | None

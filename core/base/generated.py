@@ -15,6 +15,8 @@ from recursive.core.unparse.source import definition_for
 
 
 class _InProcess(NameTable):
+    """Names for code that stays in this process, and so can check its preconditions."""
+
     def for_precondition(self, node: Node) -> ast.expr:
         self._constants[name := "<precondition>"] = node.attrs["_conditions"].check
         return ast.Name(name, ast.Load())

@@ -30,6 +30,8 @@ from recursive.core.support.reachable import Worklist
 
 
 class Dependent(Protocol):
+    """Generated code that must be made again when another class is met."""
+
     def refresh(self) -> None: ...
 
 

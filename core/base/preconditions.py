@@ -35,6 +35,8 @@ class Slot(NamedTuple):
 
 
 class Binding(NamedTuple):
+    """The value that one slot must have, and what to say if it has not."""
+
     slot: Slot
     value: object
     message: str

@@ -45,6 +45,8 @@ def defines(cls: type, *names: str) -> bool:
 
 
 class Hook:
+    """One such way: the classes that it concerns, and a proxy that leads to compiled code."""
+
     def concerns(self, cls: type) -> bool:
         raise NotImplementedError
 
@@ -304,6 +306,8 @@ def _forwarded(name: str) -> Callable[..., Any]:
 
 
 class _Delegate:
+    """Stands for an object, whose attributes it reads as compiled code does."""
+
     __slots__ = ("_parts",)
 
     def __init__(self, objects: Objects, owner: object) -> None:

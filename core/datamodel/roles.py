@@ -28,6 +28,8 @@ from recursive.core.datamodel.hooks import ITERATION, Hook, Read, Special, Write
 
 
 class Callback(enum.Enum):
+    """The role of an argument that a library function calls."""
+
     CALLED = enum.auto()
     """The argument is only ever called."""
     IF_FUNCTION = enum.auto()
@@ -44,6 +46,8 @@ CALLED = Callback.CALLED
 
 @dataclass(frozen=True)
 class Roles:
+    """What one library function does with each of its arguments."""
+
     by_place: Mapping[int | str, Role] = field(default_factory=dict)
     """By position or keyword."""
     others: Role | None = None

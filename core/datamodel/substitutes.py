@@ -32,6 +32,8 @@ _UNUSUAL = (
 
 @dataclass(frozen=True)
 class Substitute:
+    """Our version of one function, with the hook that makes it necessary."""
+
     hook: Hook
     run: Callable[..., Any]
     """Takes `Objects`, then the arguments."""
@@ -82,6 +84,8 @@ def _sum(objects: Objects, items: Iterable[object], /, start: Any = 0) -> object
 
 
 class _Key:
+    """A sort key that compares by compiled operators."""
+
     def __init__(self, objects: Objects, item: object) -> None:
         self.objects, self.item = objects, item
 

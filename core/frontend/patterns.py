@@ -22,6 +22,8 @@ Subpattern = cst.MatchPattern | cst.MatchStar
 
 
 class Outcome(NamedTuple):
+    """What a lowered pattern gives: whether it matches, and the names that it binds."""
+
     test: Value | None
     """None if the pattern always matches."""
     captures: Captures = {}  # noqa: RUF012 (never changed)

@@ -137,6 +137,8 @@ class Marshaller(Protocol):
 
 @dataclass(eq=False)
 class Stored:
+    """What the globals of a loaded module hold under `STORED`."""
+
     module: ModuleType
     sandbox: Policy | None
     """The one sandbox that this code may be compiled in, or None if it is trusted."""

@@ -34,11 +34,15 @@ def merge_common_subexpressions(graph: Graph) -> None:
 
 @dataclass(frozen=True)
 class _Available:
+    """The results of an earlier node, and when it ran."""
+
     results: list[Value]
     time: int
 
 
 class _Merger:
+    """Replaces each node with an equal earlier one, if no write has come between."""
+
     def __init__(self, graph: Graph) -> None:
         self.aliases = Aliases(graph)
         self.time = 0

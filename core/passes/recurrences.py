@@ -46,6 +46,8 @@ def _is_recurrence(loop: Node) -> bool:
 
 
 class _Joiner:
+    """Fuses each pair of consecutive recurrences that may share a loop."""
+
     def __init__(self, graph: Graph) -> None:
         self._aliases, self._sizes = Aliases(graph), Sizes(graph)
 

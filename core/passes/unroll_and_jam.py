@@ -110,6 +110,8 @@ def _nests(walk: Node) -> list[list[Node]]:
 
 @dataclass(frozen=True)
 class _JamPlan:
+    """An inner loop that can be jammed, and the loops round it that supply its lanes."""
+
     walk: Node
     nest: Sequence[Node]
     shared: list[Node]
@@ -155,6 +157,8 @@ def _plan(walk: Node, nest: Sequence[Node], aliases: Aliases) -> _JamPlan | None
 
 
 class _Jammer:
+    """Rewrites the loops of one `_JamPlan`."""
+
     def __init__(self, plan: _JamPlan) -> None:
         self._plan, self._walk, self._outer = plan, plan.walk, plan.nest[0]
         self._writer = writer = NodeBuilder(plan.walk.span)

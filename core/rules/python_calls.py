@@ -143,6 +143,8 @@ def _expect(cx: Context, pointer: Value, examples: Sequence[Any], is_ragged: boo
 
 @dataclass
 class _Prober:
+    """Makes the example arguments on which a function is run while compiling."""
+
     cx: Context
     size: int
     """Stands for a size that is not known."""

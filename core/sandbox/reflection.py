@@ -142,6 +142,8 @@ def _numbered(template: str, numbers: Iterator[int]) -> str:
 
 
 class _Formatter(string.Formatter):
+    """`str.format`, with each attribute in a field read through the sandbox."""
+
     def __init__(self, sandbox: Sandbox) -> None:
         self._read = sandbox.read
 

@@ -38,6 +38,8 @@ _MUTABLE = (list, dict, types.CellType, types.SimpleNamespace, object.__new__)
 
 
 class _Materialiser(abc.ABC, Generic[Boxed]):
+    """The walk that makes objects of symbols, as typed nodes or as the steps of a recipe."""
+
     def __init__(self, heap: Heap) -> None:
         self._heap = heap
         self.made: dict[Symbol, Boxed] = {}

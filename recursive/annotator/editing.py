@@ -87,6 +87,8 @@ class SourceFile:
 
 
 class _Planner:
+    """Finds where in the file each proposed annotation goes."""
+
     def __init__(self, wrapper: MetadataWrapper, lines: list[str], proposals: Proposals) -> None:
         self._module, self._lines, self._proposals = wrapper.module, lines, proposals
         self._positions = wrapper.resolve(PositionProvider)

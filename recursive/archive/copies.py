@@ -103,6 +103,8 @@ def _fill(value: Any, contents: Contents) -> None:
 
 @dataclass(eq=False)
 class Pair:
+    """An object and its copy on the other side of the call."""
+
     sides: list[Any]
     seen: list[Contents]
     """What each side held when they last agreed. Empty if the two have one store."""

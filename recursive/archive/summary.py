@@ -123,6 +123,8 @@ def _name(record: Json) -> str:
 
 
 class _Schemas:
+    """Spells the entries' signatures from the manifest."""
+
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
         self._declared: dict[int, str] = {}

@@ -26,6 +26,8 @@ MAX_KEPT = 32
 
 
 class _Kept(NamedTuple):
+    """A compilation that later modules may join, with the code that it came from."""
+
     compilation: Compilation
     origins: list[type | FunctionType]
 

@@ -99,6 +99,8 @@ class Failure(click.ClickException):
 
 
 class Commands(click.Group):
+    """Lists commands in the order of their definition, and reports our errors briefly."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 

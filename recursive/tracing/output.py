@@ -32,6 +32,8 @@ QUEUE_METHODS = frozenset(
 
 
 class Output:
+    """Records the `print`s and log messages of one traced run."""
+
     def __init__(self, recording: Recording, preconditions: TracePreconditions) -> None:
         self._recording, self._preconditions = recording, preconditions
         self._loggers: set[logging.Logger] = set()
@@ -134,6 +136,8 @@ class Output:
 
 
 class _Filtered:
+    """A stream that drops what is written unless it is wanted at that moment."""
+
     def __init__(self, stream: Any, is_wanted: Any) -> None:
         self._stream, self._is_wanted = stream, is_wanted
 

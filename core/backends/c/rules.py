@@ -126,6 +126,8 @@ _ROUNDED = "the result is an int that a float cannot hold, and elsewhere it is a
 
 
 class SequenceCells:
+    """Emits accesses to a list or a deque that lies in cells."""
+
     def __init__(self, frame: MethodFrame, value: Value, start: Pointer | None = None) -> None:
         self._frame, self._is_ring = frame, value.type == Instance(deque)
         self.start = start or frame.pointer(value)

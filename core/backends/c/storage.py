@@ -26,6 +26,8 @@ MAX_STACK_ARRAY = 512
 
 @dataclass
 class Allocation:
+    """The room that is set aside for what one node makes."""
+
     capacity: int
     """The bytes of an array, or the items of a list."""
     count: int = 1

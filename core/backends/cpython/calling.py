@@ -25,6 +25,8 @@ _ATTRIBUTE_WORDS = 16
 
 
 class SharedWord(enum.IntEnum):
+    """The layout of the words that a plan shares with its subroutines."""
+
     COUNTDOWN, STACK_END, SAFEPOINT_SLOTS, SAFEPOINT_OWNERS = range(4)
 
 

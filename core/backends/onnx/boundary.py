@@ -57,6 +57,8 @@ Leaves = dict[str, Item]
 
 @dataclass(frozen=True)
 class Translation:
+    """The ONNX graph of a call, with its inputs and outputs."""
+
     graph: ModelBuilder
     inputs: list[Tensor]
     outputs: dict[str, Tensor]
@@ -224,6 +226,8 @@ def argument_types(interface: Interface, span: Span) -> dict[str, Array | Scalar
 
 
 class _Flattener:
+    """Takes nested objects apart into named tensors."""
+
     def __init__(self, boundary: Boundary) -> None:
         self._flow, self._records = boundary.flow, boundary.outside.records
         self.cells: dict[str, set[Cell]] = {}

@@ -68,6 +68,8 @@ class Subgraph:
 
 @dataclass(eq=False)
 class Operation:
+    """One ONNX node."""
+
     op: str
     inputs: Sequence[Tensor | None]
     attributes: dict[str, Any]

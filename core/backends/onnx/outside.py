@@ -28,6 +28,8 @@ from recursive.core.specialise.symbols import DICTS
 
 
 class Role(enum.Enum):
+    """What an array from outside the call is to the model."""
+
     CONSTANT = enum.auto()
     ARGUMENT = enum.auto()
     STATE = enum.auto()
@@ -123,6 +125,8 @@ def _outermost(places: Iterable[OutsideField]) -> dict[str, OutsideField]:
 
 
 class Outside:
+    """Wraps the arguments and the state as items, and collects the model's inputs."""
+
     def __init__(self, graph: ModelBuilder, interface: Interface) -> None:
         self._graph, self.interface = graph, interface
         self.inputs: dict[str, tuple[Tensor, Any]] = {}

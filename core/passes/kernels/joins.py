@@ -19,6 +19,8 @@ from recursive.core.passes.kernels.boxes import Box, Range
 
 @dataclass(frozen=True)
 class Piece:
+    """The part of a join that one store fills."""
+
     store: Node
     target: Box
     """All that the store writes."""

@@ -28,6 +28,8 @@ RETURNS: Way = (control.RETURN, None)
 
 @dataclass
 class _Exits:
+    """The ways by which control leaves some nodes, and the values that each carries."""
+
     carried: dict[Way, Sequence[Value]]
     way: Value | None = None
     """The number of the one that was taken, if there are several."""
@@ -53,6 +55,8 @@ def remove_jumps(graph: Graph) -> None:
 
 
 class _Structurer(NodeBuilder):
+    """Copies nodes with flags and branches in place of their early jumps."""
+
     def __init__(self, span: Span) -> None:
         super().__init__(span)
         self._numbers: dict[Way, int] = {}

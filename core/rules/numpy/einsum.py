@@ -40,6 +40,8 @@ _TWO = Known(2)
 
 @dataclass(frozen=True)
 class _Factor:
+    """An operand of a contraction."""
+
     value: Value
     """A scalar if there are no labels."""
     labels: Labels

@@ -42,6 +42,8 @@ _REREADS_INDICES = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 
 @dataclass(frozen=True)
 class _Selection:
+    """A subscript, split into a view and the arrays of positions that index it."""
+
     view: Value
     first: int
     """The first of the axes of `view` that `indices` are for."""

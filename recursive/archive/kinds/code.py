@@ -58,6 +58,8 @@ class SavedCode:
 
 
 class Codes:
+    """The `SavedCode` of each function in one survey."""
+
     def __init__(self, survey: Survey) -> None:
         self._codes: dict[tuple[int, int], SavedCode] = {}
 

@@ -47,6 +47,8 @@ class Unimported:
 
 @dataclass(eq=False)
 class _Namespace:
+    """The globals that are being saved for one module or fork."""
+
     item: Saved
     values: dict[str, Any] = field(default_factory=dict)
     members: Json = field(default_factory=dict)

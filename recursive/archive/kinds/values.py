@@ -33,6 +33,8 @@ _EXAMPLES: tuple[Any, ...] = ([], (), range(0), "a", "é")
 
 @dataclass(frozen=True)
 class ValueForm:
+    """How the values of one class are taken apart and made again."""
+
     cls: type
     parts: Callable[[Any], Any]
     make: Callable[..., Any] | None = None

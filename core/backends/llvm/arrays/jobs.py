@@ -21,6 +21,8 @@ from recursive.core.ops import arrays, kernels
 
 @dataclass(frozen=True)
 class Job:
+    """An array op that is ready to emit, once its results have memory."""
+
     shape: tuple[Index, ...]
     """Of each result."""
     space: Sequence[Index]

@@ -52,6 +52,8 @@ def _reach(out: Strided, operand: Strided, axis: int) -> Reg:
 
 
 class _Stencil:
+    """Emits one store that reads shifted views of its own target."""
+
     def __init__(
         self, frame: FunctionContext, node: Node, out: Strided, operands: list[Strided | Reg]
     ) -> None:

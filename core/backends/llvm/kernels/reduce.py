@@ -195,6 +195,8 @@ def _bands(
 
 @dataclass(frozen=True)
 class _Folder:
+    """Emits the loops of one reduction."""
+
     code: Code
     fold: Fold
     body: Body | None
@@ -260,6 +262,8 @@ class _Folder:
 
 @dataclass(frozen=True)
 class Tiling:
+    """How many elements of the kept and of the reduced axis one step takes."""
+
     kept_width: int
     reduced_width: int
     along_reduced: bool

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import warnings
 import weakref
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from inspect import Parameter
 from types import FunctionType
 from typing import TypeVar
 
-from recursive.core.frontend.source import Location, locate
+from recursive.core.frontend.source import locate
 from recursive.core.ir import Graph, Node
 from recursive.core.objects.introspection import captured_by
 from recursive.core.objects.sources import Definition
@@ -66,18 +65,9 @@ def _graph_of(function: FunctionType) -> Graph:
 @_per_code
 def definition_of(function: FunctionType) -> Definition:
     """Raises `CompileError`, as `graph_of` does, if the source is missing or has changed."""
-    if not _may_declare(location := _location_of(function)):
-        return Definition()
-
     from recursive.core.frontend.declarations import read_definition
 
-    return read_definition(location)
-
-
-def _may_declare(location: Location) -> bool:
-    span = location.span
-    has_comment = any("type:" in it for it in span.source.lines[span.line - 1 : span.end_line])
-    return has_comment or any(isinstance(it, ast.AnnAssign) for it in ast.walk(location.node))
+    return read_definition(_location_of(function))
 
 
 def forwards_to_wrapped(wrapper: FunctionType) -> bool:

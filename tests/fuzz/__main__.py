@@ -73,13 +73,16 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1)
     parser.add_argument("--reduce", action="store_true", help="make failing programs small")
+    parser.add_argument(
+        "--cache", default="", help="keep plans in this folder, so that a second run loads them"
+    )
     for flag, choices in [("--route", ROUTES), ("--feature", FEATURES)]:
         names = [choice.name for choice in choices]
         parser.add_argument(flag, action="append", default=[], choices=names, help="only these")
     options = parser.parse_args()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers already fill the cores
-    os.environ["RECURSIVE_CACHE_DIR"] = ""  # no program is compiled twice
-    os.environ["RECURSIVE_VERIFY"] = "1"
+    os.environ["RECURSIVE_CACHE_DIR"] = options.cache
+    os.environ["RECURSIVE_VERIFY"] = "0" if options.cache else "1"  # it turns stored plans off
     campaign = Campaign(range(options.seed, options.seed + options.programs), options)
     campaign.run(options.jobs)
     print(f"{campaign.tally}\ndone: {campaign}")

@@ -66,7 +66,7 @@ def check(source):
 
 def _free_calls():
     """Have even the smallest loops call into Python, and not be cut."""
-    return mock.patch.multiple(choosing, _CALL=0, _DWARFS_A_CUT=math.inf)
+    return mock.patch.multiple(choosing, _CALL=0, _LARGE_SAVING=math.inf)
 
 
 @contextmanager

@@ -131,6 +131,11 @@ class _Emitter(Builtin):
                 result = self.call(trampoline.name, table, first, count + 1, keywords)
                 first.store_pointer(lent)
                 self.give(result)
+            with self.when(keywords.is_null & (count < MAX_PARAMETERS), likely=True):  # `f(*args)`
+                (room := self.stack(I64, MAX_PARAMETERS)).store_pointer(tuple_item(held, 0))
+                with self.range(0, count) as i:
+                    (room + (i + 1)).store_pointer((arguments + i).load_pointer())
+                self.give(self.call(trampoline.name, table, room, count + 1, keywords))
             method = self.call("PyMethod_New", builtin, tuple_item(held, 0))
             self.give_if(method.is_null, method)
             result = self.vectorcall(method, arguments, count, keywords)

@@ -46,7 +46,7 @@ def begin(handle: Handle, name: str) -> Shortcut | None:
 
 
 def to_entry(handle: Handle, shortcut: Shortcut, method: Callable[..., Any]) -> None:
-    shortcut.method = method
+    shortcut.method, shortcut.key = method, ENTRY
     if (held := instance_dict(handle.__target__).get(shortcut.name, ABSENT)) is not ABSENT:
         shortcut.held = held
     handle.__reads__[ENTRY] = shortcut

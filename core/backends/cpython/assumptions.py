@@ -10,26 +10,32 @@ from __future__ import annotations
 from recursive.core.backends.cpython import fields
 from recursive.core.backends.cpython.tables import TableItem, Word
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import I32, I64, Local, Pointer, Reg
+from recursive.core.backends.llvm.emit import I32, I64, Index, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper, length_of, tuple_item
 from recursive.core.ops import python
 
 
-def are_unchanged(rt: Runtime, pairs: Pointer, count: Reg) -> Reg:
-    """Whether each address still holds the word that follows it."""
+def are_unchanged(rt: Runtime, pairs: Pointer, count: Reg, at_least: int = 0) -> Reg:
+    """Whether each address still holds the word that follows it. The first few need no loop."""
     difference = Local(rt.index(0))
-    with rt.range(0, 2 * count, 2) as i:
+
+    def compare(i: Index) -> None:
         now, then = (pairs + i).load_pointer(I64).load(), (pairs + (i + 1)).load()
         difference.set(difference.get() | (now ^ then))
+
+    for first in range(at_least):
+        compare(2 * first)
+    with rt.range(2 * at_least, 2 * count, 2) as i:
+        compare(i)
     return difference.get().eq(0)
 
 
-def hold(rt: Runtime, table: Pointer) -> Reg:
-    """1 or 0, or -1 with an error set."""
+def hold(rt: Runtime, table: Pointer, at_least: int = 0) -> Reg:
+    """1 or 0, or -1 with an error set. The table watches `at_least` so many words."""
     words = _words(table)
     verdict = Local((words + Word.VERDICT).load().cast(I32))
     count = (words + Word.COUNT).load()
-    with rt.when(~are_unchanged(rt, words + Word.FIRST, count), likely=False):
+    with rt.when(~are_unchanged(rt, words + Word.FIRST, count, at_least), likely=False):
         verdict.set(_still_hold(rt, rt.retain(table)))
         rt.release(table)
     return verdict.get()

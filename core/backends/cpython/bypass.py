@@ -15,7 +15,7 @@ import numpy as np
 
 from recursive.core.backends.cpython import fields
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import I32, I64, Local, Pointer, Reg
+from recursive.core.backends.llvm.emit import I32, I64, POINTER, Local, Pointer, Reg
 from recursive.core.backends.llvm.linker import Linked
 from recursive.core.backends.llvm.runtime import Builtin, class_of, length_of, tuple_item
 from recursive.core.base.call_slot import CallSlot
@@ -28,7 +28,7 @@ class Bypass(NamedTuple):
     limits: np.ndarray[Any, Any]
     """What the `extent_of` each argument must be under. 0 is for one that has none."""
     counter: object
-    """Its first slot has an iterator. Each call takes an item, or else goes on to `following`."""
+    """Its first slot has a `repeat`. Each call takes an item, or else goes on to `following`."""
     trial: Trial
     residual: CallSlot
     original: Callable[..., Any] | None
@@ -78,7 +78,8 @@ class _Emitter(Builtin):
             with self.when((limit := (limits + i).load()).ne(0)):
                 self._refuse_if(self._extent(argument) >= limit)
         ticks = _first_slot(self._field("counter"))
-        self._refuse_if((tick := self.call("PyIter_Next", ticks)).is_null)
+        advance = class_of(ticks).pointer_at(abi.PyType.NEXT)
+        self._refuse_if((tick := Pointer(self, self.call_at(advance, POINTER, ticks))).is_null)
         self.release(tick)
         skipped = self.number("PyLong_AsSsize_t", self._field("skipped"), dtype=I64)
         with self.when(skipped < self.count):  # a handle may have asked for its receiver's dict

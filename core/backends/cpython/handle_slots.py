@@ -43,7 +43,9 @@ from recursive.core.backends.llvm.runtime import (
 from recursive.core.objects.directives import ScriptedObject
 from recursive.core.support.sealed import Seal
 
-_MAX_ARGUMENTS = 16
+_MAX_ARGUMENTS, _CACHED = 16, 256
+_FEWEST_WORDS = 2
+"""That any `Shortcut` watches."""
 
 
 def installer(access: Access) -> Linked:
@@ -82,9 +84,9 @@ class _Slot(Runtime):
         return rt.load()
 
 
-def _variable(module: ir.Module, name: str) -> ir.GlobalVariable:
-    variable = ir.GlobalVariable(module, POINTER, name)
-    variable.linkage, variable.initializer = "internal", ir.Constant(POINTER, None)
+def _variable(module: ir.Module, name: str, kind: ir.Type = POINTER) -> ir.GlobalVariable:
+    variable = ir.GlobalVariable(module, kind, name)
+    variable.linkage, variable.initializer = "internal", ir.Constant(kind, None)
     return variable
 
 
@@ -113,10 +115,16 @@ def _write() -> Linked:
     _, arguments, count, keywords = (rt := _Slot(POINTER, POINTER, llvm_type(I64), POINTER)).params
     with rt.when((count & abi.ARGUMENT_COUNT).eq(3) & keywords.is_null, likely=True):
         handle, name, value = ((arguments.view(I64) + i).load_pointer() for i in range(3))
-        is_handle = rt.number("PyType_IsSubtype", class_of(handle), rt.object(ScriptedObject))
-        with rt.when(is_handle.ne(0) & rt.has_class(name, str), likely=True):
+        with rt.when(_is_handle(rt, handle) & rt.has_class(name, str), likely=True):
             _assign(rt, handle, name, value)
     return rt.finish()
+
+
+def _is_handle(rt: Runtime, value: Pointer) -> Reg:
+    """The last base of a handle, before `object`, is `ScriptedObject`."""
+    bases = class_of(value).pointer_at(PyType.MRO)
+    position = (length_of(bases) > 1).select(length_of(bases) - 2, rt.index(0))
+    return tuple_item(bases, position).eq(rt.object(ScriptedObject))
 
 
 def _assign(rt: Runtime, handle: Pointer, name: Pointer, value: Pointer) -> None:
@@ -175,10 +183,24 @@ def _site(shortcut: Pointer) -> tuple[Pointer, Pointer]:
 
 
 def _shortcut_for(rt: Runtime, shortcuts: Pointer, name: Pointer) -> Pointer:
-    """Null if there is none. A handle that is still being made has no dict."""
-    found = Local(rt.null())
+    """Null if there is none. A handle that is still being made has no dict.
+
+    Recent answers are cached. No two states of any dicts have the same version, so one that is
+    found under the present version is still held by this dict.
+    """
+    found, words = Local(rt.null()), ir.ArrayType(llvm_type(I64), 4 * _CACHED)
+    cache = rt.address_of(_variable(rt.module, "cache", words)).view(I64)
     with rt.when(~shortcuts.is_null, likely=True):
-        found.set(fields.look_up(rt, shortcuts, name))
+        entry = cache + 4 * (((shortcuts.address ^ name.address) >> 4) & (_CACHED - 1))
+        version = shortcuts.number_at(abi.PyDict.VERSION)
+        is_cached = entry.load().eq(version) & (entry + 1).load_pointer().eq(name)
+        found.set((entry + 2).load_pointer())
+        with rt.when(~is_cached, likely=False):
+            found.set(shortcut := fields.look_up(rt, shortcuts, name))
+            with rt.when(~shortcut.is_null), rt.when(_field(shortcut, "key").eq(name)):
+                entry.store(version)
+                (entry + 1).store_pointer(name)
+                (entry + 2).store_pointer(shortcut)
     return found.get()
 
 
@@ -187,7 +209,7 @@ def _valid(rt: Runtime, shortcut: Pointer) -> Iterator[Pointer]:
     with rt.when(~shortcut.is_null, likely=True):
         words = _field(shortcut, "words")
         pairs, count = (words + PyObject.BYTES).view(I64), length_of(words) >> 4
-        with rt.when(are_unchanged(rt, pairs, count), likely=True):
+        with rt.when(are_unchanged(rt, pairs, count, _FEWEST_WORDS), likely=True):
             yield shortcut
 
 

@@ -32,6 +32,7 @@ class Shortcut:
         "getter",
         "handle",
         "held",
+        "key",
         "kinds",
         "latest_kind",
         "memory",
@@ -60,6 +61,8 @@ class Shortcut:
         """Make it before deciding anything, so that a change by another thread is not missed."""
         cls = type(target)
         self.name, self.kinds, self.memory = name, (), np.zeros(3, np.int64)
+        self.key = name
+        """What it is filed under."""
         self.words = b""
         """Pairs of an address and its value."""
         self.watched: tuple[object, ...] = ()

@@ -73,7 +73,7 @@ class _Emitter(Builtin):
         self.optimise_fully()
         with self.when(self._nesting.load() >= _SHALLOW, likely=False):
             self.give_if(_overflows(self), self.null())
-        holds = assumptions.hold(self, self._state(State.ASSUMPTIONS))
+        holds = assumptions.hold(self, self._state(State.ASSUMPTIONS), len(abi.PyFunction))
         self.give_if(holds < 0, self.null())
         with self.when(holds.eq(0), likely=False):
             self.give(self.pass_on_retained(self._state(State.OUTDATED)))

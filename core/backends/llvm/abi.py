@@ -48,9 +48,11 @@ class PyType(enum.IntEnum):
     TRAVERSE = 184
     WEAK_REFERENCES = 208
     """The offset of their list in an instance, or 0."""
+    NEXT = 224
     DESCRIPTOR_SET = 280
     DICT = 288
     """Its offset in an instance, or 0 if there is none."""
+    MRO = 344
     VERSION = 384
     FINALISE = 392
 

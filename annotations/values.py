@@ -8,13 +8,24 @@ import numpy as np
 
 from recursive.annotations.identity import is_singleton
 from recursive.annotations.layout import Layout
-from recursive.annotations.types import Array, DType, Instance, Scalar, Singleton, Type
+from recursive.annotations.types import (
+    BOOL,
+    FLOAT,
+    INT,
+    Array,
+    DType,
+    Instance,
+    Scalar,
+    Singleton,
+    Type,
+)
 
 INT_RANGE = range(-(2**63), 2**63)
 NUMPY_SCALARS = frozenset(
     np.dtype(name).type
     for name in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
 )
+_SCALARS = {type.cls: type for type in (BOOL, INT, FLOAT, *map(Scalar, NUMPY_SCALARS))}
 
 
 def is_machine_dtype(dtype: DType) -> bool:
@@ -25,8 +36,8 @@ def is_machine_dtype(dtype: DType) -> bool:
 def type_of(value: Any) -> Type:
     """The most exact type. What has no machine form, like a huge int, is an `Instance`."""
     cls = type(value)
-    if cls in NUMPY_SCALARS or cls in (bool, float) or (cls is int and value in INT_RANGE):
-        return Scalar(cls)
+    if cls in _SCALARS and (cls is not int or value in INT_RANGE):
+        return _SCALARS[cls]
     if cls is np.ndarray and _is_machine_array(value):
         layout = Layout.of(value.shape, value.strides, value.itemsize)
         return Array(value.dtype, value.shape, layout, value.flags.writeable)

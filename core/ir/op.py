@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import field
-from typing import Any
+from typing import Any, TypeVar
 
 from recursive.annotations.lazy_dataclasses import dataclass
 
+Flags = TypeVar("Flags", bound=type[enum.Flag])
 
+
+def _memoised(flags: Flags) -> Flags:
+    """Every pass asks about flags at every node, and their own operators are slow."""
+    operators = ("__and__", "__bool__", "__contains__", "__or__")
+    methods = {name: functools.cache(getattr(flags, name)) for name in operators}
+    for name, method in {**methods, "__hash__": object.__hash__}.items():
+        setattr(flags, name, method)
+    return flags
+
+
+@_memoised
 class Effect(enum.Flag):
     NONE = 0
     READS = enum.auto()
@@ -34,6 +47,7 @@ class Effect(enum.Flag):
     OBSERVABLE = WRITES | WRITES_HEAP | CHECKS | JUMPS
 
 
+@_memoised
 class Trait(enum.Flag):
     """What lets a pass do more with an op."""
 

@@ -15,6 +15,7 @@ import math
 import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -44,6 +45,8 @@ _LITERALS = frozenset((bool, int, float, complex, str, bytes, types.NoneType))
 class _Rule:
     function: Callable[..., Symbol | None]
     forwards: bool
+    forms: set[tuple[object, ...]] = field(default_factory=set)
+    """The count of positional arguments and the keywords, of the calls that it has accepted."""
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -51,7 +54,8 @@ class _Rule:
 
 
 _rules: dict[object, _Rule] = {}
-_paths: list[str] = []
+_paths: dict[str, list[str]] = {}
+"""Those among the keys of `_rules`, by their last names."""
 Conversions = Mapping[object, Callable[[Context, Symbol, str], object]]
 """By a parameter's annotation: what the rule gets in place of the symbol, given its name too."""
 
@@ -73,7 +77,8 @@ def rule(*callees: object, forwards: bool = False) -> Callable[[RuleT], RuleT]:
                     rule(member, forwards=forwards)(functools.partial(function, variant))
             else:
                 _rules[callee] = _Rule(function, forwards)
-        _paths.extend(callee for callee in callees if isinstance(callee, str))
+            if isinstance(callee, str):
+                _paths.setdefault(callee.rpartition(".")[2], []).append(callee)
         return function
 
     return register
@@ -125,7 +130,9 @@ def apply(
         return None
     if "out" in kwargs and Fact.STORES_OUT.holds_for(callee):
         return _into(cx, callee, args, **kwargs)
-    check_arguments(found.signature, name_of(callee), [cx, *args], kwargs, Remedy.about(callee))
+    if (form := (len(args), *kwargs)) not in found.forms:
+        check_arguments(found.signature, name_of(callee), [cx, *args], kwargs, Remedy.about(callee))
+        found.forms.add(form)
     if (owner := getattr(callee, "__objclass__", None)) in (list, *symbols.DICTS):
         cx.ir.guard(issubclass(symbols.class_of(cx.member(args[0])), owner))
     if found.forwards:
@@ -178,7 +185,10 @@ def check_arguments(
 def _rule_of(callee: object) -> _Rule | None:
     if callee is None or isinstance(callee, str):
         return None
-    return _rules.get(callee) or next((_rules[p] for p in _paths if find(p) is callee), None)
+    if found := _rules.get(callee):
+        return found
+    paths = _paths.get(str(getattr(callee, "__name__", None)), ())
+    return next((_rules[path] for path in paths if find(path) is callee), None)
 
 
 def fold(

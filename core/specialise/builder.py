@@ -51,7 +51,7 @@ class TypedBuilder:
 
     def node(self, op: Op, inputs: Sequence[Value | int], **attrs: Unpack[Attributes]) -> Node:
         self._spend()
-        values = [self.value(as_symbol(item)) for item in inputs]
+        values = [it if isinstance(it, Value) else self.value(Known(it)) for it in inputs]
         return self.block.append(Node(op, values, self.span, attrs))
 
     def emit(
@@ -63,6 +63,10 @@ class TypedBuilder:
         self.clock += 1
         self._births[value] = 0 if self.block is self.prologue else self.clock
         return value
+
+    def tick(self) -> int:
+        self.clock += 1
+        return self.clock
 
     def born(self, value: Value) -> int:
         """The clock when it was defined. What the prologue defines is visible everywhere."""
@@ -90,12 +94,13 @@ class TypedBuilder:
 
     def value(self, symbol: Symbol) -> Value:
         """A run-time value for a symbol that can have one."""
+        if isinstance(symbol, Value):
+            return symbol
         type = runtime_type(symbol)
         if isinstance(symbol, Known):
             return self.emit(control.CONSTANT, [], type, value=symbol.value)
-        found = symbol if isinstance(symbol, Value) else symbol.pointer
-        assert found
-        return found
+        assert symbol.pointer
+        return symbol.pointer
 
     def pointer(self, constant: object) -> Value:
         return self.emit(control.CONSTANT, [], DYNAMIC, value=constant)

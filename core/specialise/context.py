@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from types import FunctionType
 from typing import Any
 
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.annotations.types import DYNAMIC, INT, Singleton, Union
+from recursive.annotations.types import DYNAMIC, INT, Dynamic, Singleton, Union
 from recursive.core.analysis.liveness import ResumeAt, leaves
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.function import Function
@@ -20,11 +21,17 @@ from recursive.core.specialise import patterns, symbols
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder, as_condition
 from recursive.core.specialise.findings import Candidate, GraphBreak, PythonCall, Visit
-from recursive.core.specialise.flow import ControlFlow, Label, Symbols
+from recursive.core.specialise.flow import ControlFlow, Label, Mark, Symbols
 from recursive.core.specialise.frames import InlinedFrame, Subroutine
 from recursive.core.specialise.heap import Heap
 from recursive.core.specialise.loading import Loader
-from recursive.core.specialise.outcomes import NeedsSplit, PathEnded, Undecided, Unsupported
+from recursive.core.specialise.outcomes import (
+    NeedsSplit,
+    PathEnded,
+    Rewind,
+    Undecided,
+    Unsupported,
+)
 from recursive.core.specialise.patterns import JoinFailure
 from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.symbols import Built, Known, Record, Symbol, describe, remedy_for
@@ -35,6 +42,8 @@ from recursive.core.support.remedies import Remedy
 MAX_SPLITS = 5
 """Unions that one operation may use, since the copies multiply."""
 _UNKNOWN_TYPE = "this depends on a value of unknown type"
+_NEED_DEOPT_STATES = frozenset((*control.GENERIC_LOOPS, control.TRY))
+_node_of = operator.attrgetter("node")
 
 
 @dataclass(frozen=True)
@@ -142,7 +151,7 @@ class Context:
     @property
     def site(self) -> tuple[Node, ...]:
         """Names the present node and the calls that led to it, the same way in every attempt."""
-        return tuple(frame.node for frame in self.frames)
+        return tuple(map(_node_of, self.frames))
 
     @contextmanager
     def atomically(self) -> Iterator[None]:
@@ -195,13 +204,20 @@ class Context:
 
     def run(self, block: Block, arguments: Symbols = ()) -> Symbols:
         """Specialise a block of the present frame, and give the values of its `end`."""
-        frame = self.frame
-        frame.values.update(zip(block.params, arguments, strict=True))
-        for node in block.nodes:
-            if node.op is control.END:
-                break
-            frame.values.update(zip(node.results, self._visit(node), strict=True))
-        return [frame.values[value] for value in block.terminator.inputs]
+        frame, nodes = self.frame, block.nodes
+        values, marks = frame.values, list[Mark]()
+        values.update(zip(block.params, arguments, strict=True))
+        while len(marks) < len(nodes) and (node := nodes[len(marks)]).op is not control.END:
+            marks.append(mark := self.flow.mark())
+            try:
+                values.update(zip(node.results, self._visit(frame, node, mark), strict=True))
+            except Rewind as rewind:
+                if marks[0].clock >= rewind.time or self.is_atomic:
+                    raise
+                while (mark := marks.pop()).clock >= rewind.time:
+                    pass
+                self.flow.roll_back(mark)
+        return [values[value] for value in block.terminator.inputs]
 
     def concrete(self, symbol: Symbol) -> Symbol:
         """`symbol`, which an op is about to use, with no union in it."""
@@ -212,13 +228,16 @@ class Context:
 
     def member(self, symbol: Symbol) -> Symbol:
         """Like `concrete`, but without looking inside tuples."""
-        if symbols.is_dynamic(symbol):
-            raise Undecided
-        if isinstance(symbol, Value) and isinstance(symbol.type, Union):
-            if symbol not in self._narrowed:
-                raise NeedsSplit(symbol)
-            return self._narrowed[symbol]
-        if symbols.is_subclassed(symbol):
+        if isinstance(symbol, Value):
+            if isinstance(symbol.type, Dynamic):
+                raise Undecided
+            if isinstance(symbol.type, Union):
+                if symbol not in self._narrowed:
+                    raise NeedsSplit(symbol)
+                return self._narrowed[symbol]
+        elif isinstance(symbol, Record):
+            return self.heap.released.get(symbol, symbol)
+        elif isinstance(symbol, Built) and symbols.is_subclassed(symbol):
             plain, parent = map(self.member, symbol.parts[:2])
             if symbols.is_constant(parent, None):
                 return plain
@@ -255,21 +274,26 @@ class Context:
             self.make_subclasses()
         return Boxer(self.ir, self.heap).box(symbol)
 
-    def _visit(self, node: Node) -> Symbols:
-        if node in self.frame.finished:
-            return self.frame.finished.pop(node)
+    def _visit(self, frame: InlinedFrame, node: Node, mark: Mark) -> Symbols:
+        if node in frame.finished:
+            return frame.finished.pop(node)
         self.speculation.reached.add(node)
         self.speculation.spend()
-        frame, mark = self.frame, self.flow.mark()
         self.stand_at(node)
-        inputs = [frame.values[value] for value in node.inputs]
+        inputs = [*map(frame.values.__getitem__, node.inputs)]
         visit = Visit(frame.graph, self.site, inputs)
-        if not _is_ours(frame):
+        if not frame.is_ours:
             self.flow.visits.append(visit)
         try:
-            if not self.ir.deopt_state or node.op in (*control.GENERIC_LOOPS, control.TRY):
+            start = mark
+            if not self.ir.deopt_state or node.op in _NEED_DEOPT_STATES:
                 self.deopt_state(ResumeAt.BEFORE)
-            visit.results = self._natively_or_by_call(node, inputs, visit.site)
+                start = self.flow.mark()
+            calls = self.speculation.python_calls
+            if calls and (call := calls.get(visit.site)):
+                visit.results = self._natively_or_by_call(node, inputs, start, call)
+            else:
+                visit.results = self._split(node, inputs, start)
             return visit.results
         except (Unsupported, Undecided) as error:
             self.flow.roll_back(mark, keep_graph_breaks=True)
@@ -284,28 +308,26 @@ class Context:
                 visit.is_undecided = True
         return self._leave_generic(node, inputs)
 
-    def _natively_or_by_call(self, node: Node, inputs: Symbols, site: tuple[Node, ...]) -> Symbols:
-        calls = self.speculation.python_calls
-        if not calls or site not in calls:
-            return self._split(node, inputs)
-        mark = self.flow.mark()
+    def _natively_or_by_call(
+        self, node: Node, inputs: Symbols, mark: Mark, call: PythonCall
+    ) -> Symbols:
         try:
-            return self._split(node, inputs)
+            return self._split(node, inputs, mark)
         except Unsupported:
             self.flow.roll_back(mark)
             self.stand_at(node)
             with suppress(Unsupported):  # the first reason is the one to give
-                return self.rules.call_python(self, calls[site])
+                return self.rules.call_python(self, call)
             raise
 
     def stand_at(self, node: Node) -> None:
-        self.frame.node = node
-        if not _is_ours(self.frame):
+        frame = self.frames[-1]
+        frame.node = node
+        if not frame.is_ours:
             self.ir.span = node.span
 
-    def _split(self, node: Node, inputs: Symbols) -> Symbols:
+    def _split(self, node: Node, inputs: Symbols, mark: Mark) -> Symbols:
         """Visit the node, once for each member of each union that it asks about."""
-        mark = self.flow.mark()
         try:
             return self.target.visit(self, node, *inputs)
         except NeedsSplit as split:
@@ -317,7 +339,7 @@ class Context:
                     Remedy.ONE_TYPE,
                     remedy_for(split.union),
                 ) from None
-            return self._switch(split.union, lambda: self._split(node, inputs))
+            return self._switch(split.union, lambda: self._split(node, inputs, self.flow.mark()))
 
     def _switch(self, union: Value, body: Callable[[], Symbols], tag: int = 0) -> Symbols:
         """Specialise `body` once for each member of `union`, which `member` then gives."""
@@ -372,7 +394,7 @@ class Context:
         self.doubtful_copies.append((source, copy, graph_break))
 
     def graph_break(self, obstacle: Unsupported) -> GraphBreak:
-        visible = [frame for frame in self.frames if not _is_ours(frame)]
+        visible = [frame for frame in self.frames if not frame.is_ours]
         spans = [None, *(frame.node.span for frame in visible)]
         calls = [CallSite(f.graph.qualified_name, s) for f, s in zip(visible, spans, strict=False)]
         node = self.frames[0].node
@@ -391,8 +413,3 @@ class Context:
         copy = self.ir.node(node.op, [*map(self.ir.value, typed)], **attrs)
         self.left_generic.add(copy)
         return [self.ir.define(copy.add_result(DYNAMIC)) for _ in node.results]
-
-
-def _is_ours(frame: InlinedFrame) -> bool:
-    """Whether the frame is of the library's own Python, which users should not be shown."""
-    return str(frame.function.namespace.get("__name__")).startswith("recursive.core.")

@@ -31,7 +31,7 @@ class Label:
     """The destination of some jumps."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Mark:
     block: Block
     nodes: int
@@ -56,8 +56,16 @@ class ControlFlow:
 
     def mark(self) -> Mark:
         ir = self._ir
-        counts = len(ir.block.nodes), len(self.edges), len(self.graph_breaks), len(self.visits)
-        return Mark(ir.block, *counts, self._heap.state, ir.deopt_state, ir.clock)
+        return Mark(
+            ir.block,
+            len(ir.block.nodes),
+            len(self.edges),
+            len(self.graph_breaks),
+            len(self.visits),
+            self._heap.state,
+            ir.deopt_state,
+            ir.clock,
+        )
 
     def roll_back(self, mark: Mark, keep_graph_breaks: bool = False) -> None:
         del mark.block.nodes[mark.nodes :], self.edges[mark.edges :]
@@ -172,9 +180,15 @@ class ControlFlow:
             self.conditions.pop()
 
     def _arm(self, label: Label, body: Callable[[], Symbols]) -> Block:
-        block = Block()
-        with self._ir.inside(block), contextlib.suppress(PathEnded):
-            self.jump(label, body())
+        ir, outer = self._ir, self._ir.block
+        ir.block = block = Block()
+        try:
+            values = body()
+            self.edges.append(Edge(label, block, values, self._heap.state, ir.deopt_state))
+        except PathEnded:
+            pass
+        finally:
+            ir.block = outer
         return block
 
     def _leave_if(self, condition: Condition, arm: Block, before: Mark, taken: int = 0) -> None:

@@ -51,6 +51,11 @@ class InlinedFrame:
     loops: dict[Node, OpenLoop] = field(default_factory=dict)
     finished: dict[Node, Sequence[Symbol]] = field(default_factory=dict)
     """The results of the next few nodes, if a call into Python has taken them in."""
+    is_ours: bool = field(init=False)
+    """Whether it is of the library's own Python, which users should not be shown."""
+
+    def __post_init__(self) -> None:
+        self.is_ours = str(self.function.namespace.get("__name__")).startswith("recursive.core.")
 
 
 @dataclass(eq=False)

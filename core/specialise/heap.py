@@ -24,7 +24,7 @@ from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import TypedBuilder
 from recursive.core.specialise.loading import Loader, Trust, is_plain_class, peek
-from recursive.core.specialise.outcomes import Restart, Unsupported
+from recursive.core.specialise.outcomes import Restart, Rewind, Unsupported
 from recursive.core.specialise.patterns import JoinFailure, leaves
 from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.symbols import (
@@ -107,7 +107,14 @@ class Heap:
         """Sequences whose length an iterator has taken, to count down from."""
         self.iterators: dict[Symbol, list[Record]] = {}
         """Those that have been made over each dict."""
+        self.released: dict[Record, Value] = {}
+        """The lists from outside that have turned out to change, with their pointers."""
         self._initial: dict[tuple[Record, Field], Symbol] = {}
+        self._folded: set[tuple[Record, Field]] = set()
+        """The fields that were loaded otherwise than they would be if known to be written."""
+        self._births: dict[Record, int] = {}
+        self._made_real: set[Hashable] = set()
+        """The sites that this attempt has added to `real_lists`."""
         self.written: dict[tuple[Record, Field], None] = {}
         self._read: set[tuple[Record, Field]] = set()
         self._methods: dict[tuple[Record, Field], None] = {}
@@ -120,6 +127,7 @@ class Heap:
 
     def new(self, cls: type, site: Hashable, fields: Mapping[Field, Symbol]) -> Record:
         record = Record(cls, site)
+        self._births[record] = self._ir.tick()
         self.state = {**self.state, record: fields}
         return record
 
@@ -140,18 +148,51 @@ class Heap:
 
     def resolve(self, mismatch: JoinFailure, *culprits: Symbol) -> NoReturn:
         """Start again in a way that avoids the mismatch, if there is one."""
-        speculation = self._speculation
         lists = [
-            record.place
+            record
             for culprit in (*culprits, *mismatch.culprits)
             for record in leaves(culprit)
             if isinstance(record, Record) and record.cls is list and not record.pointer
         ]
         if mismatch.short_loop:
-            speculation.unroll_if_new(mismatch.short_loop)
-        if sum(speculation.learn(speculation.real_lists, site) for site in lists):
-            raise Restart
+            self._speculation.unroll_if_new(mismatch.short_loop)
+        self.make_real(lists)
         raise Unsupported(str(mismatch), mismatch.remedy)
+
+    def make_real(self, lists: Sequence[Record]) -> None:
+        """Go back to make these new lists in memory, unless that has been tried."""
+        speculation, sites = self._speculation, {record.place for record in lists}
+        if not self._made_real.isdisjoint(sites):  # a site made this one before it was corrected
+            raise Restart
+        if sites <= speculation.real_lists:
+            return
+        self._made_real |= sites - speculation.real_lists
+        speculation.real_lists |= sites
+        if self._is_exported:  # its graphs must agree
+            speculation.count += 1
+            raise Restart
+        raise Rewind(min(self._births[record] for record in lists))
+
+    def release(self, record: Record) -> Value:
+        """Leave a list from outside in memory from now on, and give its pointer.
+
+        If its contents have been relied on, the attempt goes on only to find other such lists.
+        """
+        speculation, pointer = self._speculation, record.pointer
+        assert pointer
+        if self._is_exported:
+            speculation.learn(speculation.real_lists, id(record.example))
+            raise Restart
+        speculation.real_lists.add(id(record.example))
+        speculation.count += record in self._lengths
+        self._loader.examples[pointer] = [record.example]
+        self._loader.sources[pointer] = record.place
+        return self.released.setdefault(record, pointer)
+
+    def note_merge(self, *sides: Symbol) -> None:
+        """A released list may meet its own pointer. Only a new attempt would see them as one."""
+        if self.released and any(it in self.released for side in sides for it in leaves(side)):
+            self._speculation.count += 1
 
     def check_replaceable(
         self, examples: Sequence[object], load: Callable[[], Value] | None = None
@@ -179,8 +220,13 @@ class Heap:
         self.state = {**self.state, record: {**self.state.get(record, {}), field: value}}
         if record.pointer:
             self.written[record, field] = None
-            if (record, field) in self._initial:
+            if (record, field) in self._folded:
                 self._speculation.learn(self._speculation.written, (id(record.example), field))
+
+    def expect_write(self, record: Record, field: Field) -> None:
+        """The field is about to be read and then assigned. Knowing that saves an attempt."""
+        if record.pointer and (record, field) not in self._initial and not self._is_exported:
+            self._speculation.written.add((id(record.example), field))
 
     def pending(self) -> list[tuple[Record, Field]]:
         """The fields of objects from outside that have been assigned."""
@@ -217,6 +263,9 @@ class Heap:
                 trust = self._trust(record, field)
                 symbol = self._loader.adopt(pointer, example, (record.place, field), trust)
             self._initial[record, field] = symbol
+            has_number = any(isinstance(it, Known) and scalar_type(it) for it in leaves(symbol))
+            if has_number or trust is Trust.ALWAYS or self._is_exported:
+                self._folded.add((record, field))
         return self._initial[record, field]
 
     def unwritten(self, record: Record, field: Field) -> Symbol:
@@ -238,6 +287,7 @@ class Heap:
     def length(self, record: Record) -> int:
         """Of a list or tuple from outside."""
         if record not in self._lengths:
+            self._speculation.count += record in self.released
             ir, length = self._ir, len(record.example)
             assert record.pointer
             with ir.at_entry():

@@ -262,7 +262,7 @@ class Loader:
         return symbol
 
     def _load(self, pointer: Value, examples: Sequence[Any], source: Hashable) -> Symbol:
-        stored = self._speculation.stored.get(source)
+        stored = self._speculation.stored_in(source)
         trusted = self._profile.trusts_examples
         declared = self._declared
         inputs = [*filter(None, map(declared.assumed_for, examples))] if declared else []

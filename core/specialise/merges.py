@@ -23,7 +23,7 @@ _EXISTS, _PRESENT = "<exists>", Known(True)
 """A slot that every object has, so that one with no fields survives a merge."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Edge:
     """A jump from the end of `block`. It is emitted when all jumps to its label are known."""
 
@@ -88,7 +88,9 @@ def join(heap: Heap, edges: list[Edge], seed: Pattern, short_loop: Hashable = No
     pattern = snapshot(heap, edges[0], slots) | seed
     for edge in edges[1:]:
         for slot, symbol in snapshot(heap, edge, slots).items():
-            pattern[slot] = _generalise_slot(slot, pattern[slot], symbol, short_loop)
+            if symbol is not (known := pattern[slot]):
+                heap.note_merge(known, symbol)
+                pattern[slot] = _generalise_slot(slot, known, symbol, short_loop)
         for slot in _added_in_another_order(edges[0].state, edge.state):
             reason = "the order of these attributes or keys depends on the data"
             pattern[slot] = Known(JoinFailure(reason, Remedy.PRESET))

@@ -46,6 +46,13 @@ class Restart(Exception):
     """An earlier guess was wrong. `Speculation` has the correction."""
 
 
+class Rewind(Restart):
+    """Only what was specialised since the builder's clock read `time` has to start again."""
+
+    def __init__(self, time: int) -> None:
+        self.time = time
+
+
 class Unroll(Restart):
     """The loop at `site` must be unrolled. If it is still open, only it has to start again."""
 

@@ -321,8 +321,9 @@ def in_memory(cx: Context, target: Symbol) -> Value:
     """The real list, starting again if it was not going to be one."""
     if not isinstance(target, Record):
         return cx.ir.value(target)
-    key = id(target.example) if target.pointer else target.place
-    cx.speculation.learn(cx.speculation.real_lists, key)
+    if target.pointer:
+        return cx.heap.release(target)
+    cx.heap.make_real([target])
     raise Restart
 
 
@@ -350,7 +351,7 @@ def note_stored(cx: Context, key: Hashable, value: Symbol) -> None:
 
 def _inherit_stored(cx: Context, key: Hashable, source: Hashable) -> None:
     for _ in range(_DEEPEST_TABLE):
-        if (held := cx.speculation.stored.get(source)) is None:
+        if (held := cx.speculation.stored_in(source)) is None:
             break
         cx.speculation.learn_stored(key, held)
         key, source = (key, "items"), (source, "items")

@@ -33,6 +33,7 @@ from recursive.core.specialise.speculation import Speculation
 from recursive.core.specialise.target import Target
 from recursive.core.support.errors import CallSite
 from recursive.core.support.remedies import Remedy
+from recursive.core.support.stack import in_one_chunk
 
 MAX_NODES = 20_000
 """In a typed graph before the passes, besides `_NODES_PER_NODE`. It bounds LLVM's time."""
@@ -75,6 +76,7 @@ class Specialised:
         return is_raised and not any(node.blocks for node in later)
 
 
+@in_one_chunk
 def specialise(
     function: Function,
     graph: Graph,
@@ -95,6 +97,8 @@ def specialise(
     with contextlib.suppress(TooLarge, RecursionError):
         while True:
             learned = speculation.count
+            if not shared:
+                speculation.consulted.clear()
             cx = Context(function, graph, arguments, rules, target, speculation, profile)
             with contextlib.suppress(Restart):
                 finish(cx, typed := _attempt(cx, graph, arguments))

@@ -41,6 +41,8 @@ class Speculation:
     """Not empty if each array of a subclass is to be made where the code makes it."""
     stored: dict[Hashable, Type] = field(default_factory=dict)
     """What is put into the fields and lists that stay in memory."""
+    consulted: set[Hashable] = field(default_factory=set)
+    """The keys of `stored` that the attempt has relied on. News of any other corrects nothing."""
     python_calls: dict[tuple[Node, ...], PythonCall] = field(default_factory=dict)
     """By the site of the graph break that each replaces."""
     visits_past_traps: list[Visit] = field(default_factory=list)
@@ -48,6 +50,7 @@ class Speculation:
     volatile: set[object] = field(default_factory=set)
     """The attributes and keys that those calls change, which stay in memory."""
     count: int = 0
+    """Of the corrections. An attempt during which it rises is of no use."""
     work: int = 0
     reached: set[Node] = field(default_factory=set)
     """The generic nodes that some attempt has visited."""
@@ -73,7 +76,11 @@ class Speculation:
             self.unrolled.add(site)
             raise Unroll(site)
 
+    def stored_in(self, key: Hashable) -> Type | None:
+        self.consulted.add(key)
+        return self.stored.get(key)
+
     def learn_stored(self, key: Hashable, type: Type) -> None:
         joined = join(self.stored.get(key, type), type)
-        self.count += joined != self.stored.get(key)
+        self.count += key in self.consulted and joined != self.stored.get(key)
         self.stored[key] = joined

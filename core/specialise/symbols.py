@@ -18,9 +18,9 @@ import numpy as np
 from recursive.annotations.join import members
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import (
-    DYNAMIC,
     Array,
     DType,
+    Dynamic,
     Instance,
     Scalar,
     Singleton,
@@ -128,7 +128,9 @@ def is_string(symbol: Symbol) -> bool:
 
 
 def is_variable_string(symbol: Symbol) -> TypeGuard[Value]:
-    return isinstance(symbol, Value) and symbol.type == STRING
+    return (
+        isinstance(symbol, Value) and isinstance(symbol.type, Instance) and symbol.type.cls is str
+    )
 
 
 def is_subclassed(symbol: Symbol) -> TypeGuard[Built]:
@@ -142,7 +144,7 @@ def plain_array(symbol: Symbol) -> Symbol:
 
 
 def is_dynamic(symbol: Symbol) -> bool:
-    return isinstance(symbol, Value) and symbol.type == DYNAMIC
+    return isinstance(symbol, Value) and isinstance(symbol.type, Dynamic)
 
 
 def array_type(array: Value) -> Array:
@@ -195,15 +197,18 @@ def runtime_type(symbol: Symbol) -> Type:
 
 def class_of(symbol: Symbol) -> type:
     """`type(x)`, for anything but a union."""
-    match symbol:
-        case Known(value=value):
-            return type(value)
-        case Record(cls=cls) | Value(type=Scalar(cls=cls) | Instance(cls=cls)):
-            return cls
-        case Value(type=Array()):
+    if isinstance(symbol, Known):
+        return type(symbol.value)
+    if isinstance(symbol, Record):
+        return symbol.cls
+    if isinstance(symbol, Value):
+        if isinstance(symbol.type, (Scalar, Instance)):
+            return symbol.type.cls
+        if isinstance(symbol.type, Array):
             return np.ndarray
-        case Value() | Built(maker=Subclassed(), parts=(_, Value(type=Union()), _)):
-            raise Undecided
+        raise Undecided
+    if is_subclassed(symbol) and isinstance(getattr(symbol.parts[1], "type", None), Union):
+        raise Undecided
     maker = symbol.maker
     return maker if isinstance(maker, type) else getattr(maker, "cls", None) or _MADE_BY[maker]
 

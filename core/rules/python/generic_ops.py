@@ -24,7 +24,16 @@ from recursive.core.specialise.flow import Label, Symbols
 from recursive.core.specialise.frames import OpenLoop
 from recursive.core.specialise.heap import LoopVariables
 from recursive.core.specialise.outcomes import PathEnded, Undecided
-from recursive.core.specialise.symbols import MISSING, NONE, Built, Known, class_of, lift, tuple_of
+from recursive.core.specialise.symbols import (
+    MISSING,
+    NONE,
+    Built,
+    Known,
+    Record,
+    class_of,
+    lift,
+    tuple_of,
+)
 from recursive.core.support.remedies import Remedy
 
 HANDLERS: dict[Op, Callable[..., Any]] = {}
@@ -56,11 +65,13 @@ def visit(cx: Context, node: Node, *inputs: Symbol) -> Symbols:
         reason = error.message if error else f"{what} has no native form"
         raise Unsupported(reason, remedy)
     result = handler(cx, node, *inputs)
-    return result if isinstance(result, list | tuple) else [result] * len(node.results)
+    return result if isinstance(result, (list, tuple)) else [result] * len(node.results)
 
 
 def _present(cx: Context, symbol: Symbol) -> Symbol:
-    if not symbols.is_dynamic(symbol):
+    if isinstance(symbol, Known):
+        cx.ir.guard(not symbols.is_missing(symbol))
+    elif not (isinstance(symbol, Record) or symbols.is_array(symbol) or symbols.is_dynamic(symbol)):
         cx.ir.guard(cx.ir.negate(operators.is_same(cx, symbol, MISSING)))
     return symbol
 
@@ -125,10 +136,24 @@ def _closure(cx: Context, node: Node, *parts: Symbol) -> Symbol:
 
 @_handles(python.GETATTR)
 def _getattr(cx: Context, node: Node, owner: Symbol) -> Symbol:
-    found = attributes.get_attribute(cx, owner := cx.member(owner), node.attrs["name"])
+    if isinstance(owner := cx.member(owner), Record) and _starts_update(node):
+        cx.heap.expect_write(owner, node.attrs["name"])
+    found = attributes.get_attribute(cx, owner, node.attrs["name"])
     if symbols.is_missing(found) and reads_mode(node) and class_of(owner) in cx.program.with_mode:
         return Known(True)
     return _present(cx, found)
+
+
+def _starts_update(read: Node) -> bool:
+    """As in `self.count += 1`."""
+    return any(
+        store.op is python.SETATTR
+        and store.inputs[0] is read.inputs[0]
+        and store.attrs["name"] == read.attrs["name"]
+        for user in read.result.users
+        if isinstance(user.op, python.Operator)
+        for store in user.result.users
+    )
 
 
 @_handles(python.SETATTR)

@@ -75,13 +75,20 @@ def rule(*callees: object, forwards: bool = False) -> Callable[[RuleT], RuleT]:
             if isinstance(callee, dict):
                 for member, variant in callee.items():
                     rule(member, forwards=forwards)(functools.partial(function, variant))
-            else:
+            elif not _is_replacement(callee, function):
                 _rules[callee] = _Rule(function, forwards)
             if isinstance(callee, str):
                 _paths.setdefault(callee.rpartition(".")[2], []).append(callee)
         return function
 
     return register
+
+
+def _is_replacement(callee: object, function: Any) -> bool:
+    """Whether a rule of ours has named a library's function, and got what the user put there."""
+    is_ours = str(getattr(function, "func", function).__module__).startswith("recursive.")
+    is_genuine = isinstance(callee, str) or (is_library(callee) and hasattr(callee, "__name__"))
+    return is_ours and not is_genuine
 
 
 def rules() -> Mapping[object, _Rule]:

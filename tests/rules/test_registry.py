@@ -1,5 +1,6 @@
 """How rules are declared, and in what form they get their arguments."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,15 @@ def test_each_member_of_a_family_brings_its_own_value():
         return Known(number)
 
     assert recursive.script(lambda: (first(), second()), require_native=True)() == (1, 2)
+
+
+def test_function_that_was_replaced_before_the_rules_loaded_gets_no_rule(monkeypatch):
+    ours = registry.rules()[np.tril].function
+    for replacement in (lambda x: x + 100, functools.partial(np.triu, k=1)):
+        monkeypatch.setattr(np, "tril", replacement)
+        rule(np.tril)(ours)
+        x = np.ones((2, 2))
+        np.testing.assert_array_equal(recursive.script(lambda x: np.tril(x))(x), np.tril(x))
 
 
 def test_annotations_convert_arguments_and_no_result_is_none():

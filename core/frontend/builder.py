@@ -20,7 +20,9 @@ from recursive.core.ops import control, python
 from recursive.core.support.errors import CompileError
 
 MAX_BLOCK_DEPTH = 150
-"""Blocks within blocks. Each `elif`, `case` and `except`, and each `and` or `or`, is one."""
+"""Blocks within blocks."""
+LONGEST_NESTED = 32
+"""A longer chain of `elif`, `case`, `and` or `or` is halved, so that its depth is logarithmic."""
 
 Arm = Callable[[], Sequence[Value] | None]
 """Writes one side of a branch, and returns what it gives to the results."""
@@ -99,7 +101,7 @@ class DraftBuilder:
                 node.span,
                 f"branches and loops are nested more than {MAX_BLOCK_DEPTH} deep, "
                 "which is the limit",
-                hint="each `elif`, `case`, `and` and `or` counts: use a table, or return early",
+                hint="move the inner ones to a function, or return early",
             )
         outer, self.block = self.block, node.add_block()
         self._depth += 1

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import libcst as cst
 
 from recursive.core.frontend import literals, support
-from recursive.core.frontend.builder import DraftBuilder
+from recursive.core.frontend.builder import LONGEST_NESTED, DraftBuilder
 from recursive.core.frontend.literals import NOT_A_LITERAL, folded_set, literal_value
 from recursive.core.frontend.locals import frame_call
 from recursive.core.frontend.scopes import DELETE, LOAD, STORE, Draft
@@ -171,14 +171,15 @@ def _short_circuit(
     if len(operands) == 1:
         return _operand(ir, node, operands[0], wanted)
     is_or = isinstance(node.operator, cst.Or)
-    first = _operand(ir, node, operands[0], wanted | _Wanted.TRUTH)
+    split = len(operands) // 2 if len(operands) > LONGEST_NESTED else 1
+    first = _short_circuit(ir, node, operands[:split], wanted | _Wanted.TRUTH)
 
     def stop() -> list[Value]:
         value = first[:1] if _Wanted.VALUE in wanted else []
         return [*value, ir.constant(node, is_or)] if _Wanted.TRUTH in wanted else value
 
     def go_on() -> list[Value]:
-        return _short_circuit(ir, node, operands[1:], wanted)
+        return _short_circuit(ir, node, operands[split:], wanted)
 
     return ir.branch(node, first[-1], *((stop, go_on) if is_or else (go_on, stop)))
 

@@ -5,14 +5,15 @@ import __future__
 
 import ast
 import inspect
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from types import CodeType
+from typing import NamedTuple
 
 import libcst as cst
 
 from recursive.core.frontend import support
-from recursive.core.frontend.builder import DraftBuilder
+from recursive.core.frontend.builder import LONGEST_NESTED, DraftBuilder
 from recursive.core.frontend.expressions import (
     assign,
     closure,
@@ -83,8 +84,7 @@ def _suite(ir: DraftBuilder, node: cst.CSTNode | None) -> None:
         case cst.Return():
             ir.emit(control.RETURN, node, optional(ir, node, node.value))
         case cst.If():
-            test = condition(ir, node.test)
-            ir.branch(node, test, lambda: _suite(ir, node.body), lambda: _suite(ir, node.orelse))
+            _if(ir, node)
         case cst.AugAssign():
             access = place(ir, node.target)
             old, change = access(LOAD).add_result(), expression(ir, node.value)
@@ -118,7 +118,8 @@ def _suite(ir: DraftBuilder, node: cst.CSTNode | None) -> None:
         case cst.With():
             _with(ir, node, node.items)
         case cst.Match():
-            _cases(ir, node.cases, expression(ir, node.subject))
+            subject = expression(ir, node.subject)
+            _first_of(ir, [_case(ir, case, subject) for case in node.cases], lambda: None)
         case cst.FunctionDef(asynchronous=None, type_parameters=None):
             _definition(ir, node)
         case cst.Del():
@@ -233,6 +234,55 @@ def _import_from(ir: DraftBuilder, node: cst.ImportFrom) -> None:
 # Control flow
 
 
+class _Clause(NamedTuple):
+    """An `if`, an `elif` or a `case`. Its functions write its parts."""
+
+    at: cst.CSTNode
+    test: Callable[[], Value | None]
+    """Gives None if the clause always applies."""
+    body: Callable[[], None]
+
+
+def _first_of(ir: DraftBuilder, clauses: Sequence[_Clause], otherwise: Callable[[], None]) -> None:
+    """Run the first clause whose test holds."""
+    if not clauses:
+        return otherwise()
+    at, test, body = clauses[0]
+    if len(clauses) > LONGEST_NESTED:
+        rest = partial(_first_of, ir, clauses[(half := len(clauses) // 2) :], otherwise)
+        ir.branch(at, _any_of(ir, clauses[:half]), lambda: None, rest)
+    elif (holds := test()) is None:
+        body()
+    else:
+        ir.branch(at, holds, body, partial(_first_of, ir, clauses[1:], otherwise))
+
+
+def _any_of(ir: DraftBuilder, clauses: Sequence[_Clause]) -> Value:
+    """As `_first_of`, giving whether any ran."""
+    at, test, body = clauses[0]
+    if len(clauses) > LONGEST_NESTED:
+        half = len(clauses) // 2
+        holds, body, rest = _any_of(ir, clauses[:half]), lambda: None, clauses[half:]
+    else:
+        holds, rest = test() or ir.constant(at, True), clauses[1:]
+
+    def run() -> Value:
+        body()
+        return ir.constant(at, True)
+
+    return ir.choose(at, holds, run, lambda: _any_of(ir, rest) if rest else ir.constant(at, False))
+
+
+def _if(ir: DraftBuilder, node: cst.If) -> None:
+    chain = [node]
+    while isinstance(last := chain[-1].orelse, cst.If):
+        chain.append(last)
+    clauses = [
+        _Clause(it, partial(condition, ir, it.test), partial(_suite, ir, it.body)) for it in chain
+    ]
+    _first_of(ir, clauses, partial(_suite, ir, last))
+
+
 def _loop_body(ir: DraftBuilder, node: cst.For | cst.While, loop: Node) -> None:
     outer, ir.loop = ir.loop, loop
     _suite(ir, node.body)
@@ -314,11 +364,8 @@ def _handler(ir: DraftBuilder, node: cst.ExceptHandler, exception: Value) -> Non
     )
 
 
-def _cases(ir: DraftBuilder, cases: Sequence[cst.MatchCase], subject: Value) -> None:
-    if not cases:
-        return
-    case = cases[0]
-    test, captures = match_pattern(ir, case.pattern, subject)
+def _case(ir: DraftBuilder, case: cst.MatchCase, subject: Value) -> _Clause:
+    captures: dict[str, Value] = {}
 
     def bind() -> None:
         for name, value in captures.items():
@@ -328,15 +375,16 @@ def _cases(ir: DraftBuilder, cases: Sequence[cst.MatchCase], subject: Value) -> 
         bind()
         return condition(ir, guard)
 
+    def test() -> Value | None:
+        fits, found = match_pattern(ir, case.pattern, subject)
+        captures.update(found)
+        if (guard := case.guard) and fits:
+            return ir.choose(case, fits, lambda: guarded(guard), lambda: ir.constant(case, False))
+        return guarded(guard) if guard else fits
+
     def body() -> None:
         if not case.guard:
             bind()
         _suite(ir, case.body)
 
-    if (guard := case.guard) and test:
-        test = ir.choose(case, test, lambda: guarded(guard), lambda: ir.constant(case, False))
-    elif guard:
-        test = guarded(guard)
-    if test is None:
-        return body()
-    ir.branch(case, test, body, lambda: _cases(ir, cases[1:], subject))
+    return _Clause(case, test, body)

@@ -90,6 +90,38 @@ def test_long_chains_run_and_print():
     assert read_back(text, {})(119) == read_back(printed(text), {})(119) == 119 * 301
 
 
+@pytest.mark.parametrize(
+    ("start", "link", "end"),
+    [
+        ("if x(0): y = 0", "\n elif x({0}): y = {0}", "\n return y"),
+        ("if x(0): return 0", "\n elif x({0}): return {0}", "\n else: return -1"),
+        ("match 1:", "\n  case y if x({0}): return {0}", "\n  case _: return -1"),
+        ("return x(0)", " or x({0})", ""),
+        ("return x(0)", " and not x({0})", ""),
+    ],
+)
+def test_a_chain_of_branches_may_be_longer_than_blocks_may_be_deep(start, link, end):
+    text, namespace = f"def f(x):\n {start}{''.join(map(link.format, range(1, 160)))}{end}", {}
+    exec(text, namespace)
+
+    def observe(function, chosen):
+        tested = []
+
+        class Test(int):
+            def __bool__(self):
+                tested.append(int(self))
+                return int(self) in chosen
+
+        try:
+            return function(Test), tested
+        except UnboundLocalError:
+            return None, tested
+
+    compiled = read_back(text, {})
+    for chosen in [(), (0,), (0, 79), (80, 90), (0, 159), (159,)]:
+        assert observe(compiled, chosen) == observe(namespace["f"], chosen)
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_random_control_flow_agrees_with_python(seed):
     text, namespace = RandomFunction(seed).text, {}

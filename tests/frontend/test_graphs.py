@@ -139,10 +139,8 @@ def long_path(depth):
     return "def f(x): return x" + ".a" * depth
 
 
-def elif_chain(arms):
-    return "def f(x):\n  if x: pass\n" + "".join(
-        f"  elif x == {i}: x = 0\n" for i in range(1, arms)
-    )
+def nested_choices(depth):
+    return "def f(x): return " + "x if x else " * depth + "x"
 
 
 def test_the_terms_of_a_long_chain_keep_their_operators_and_places():
@@ -162,14 +160,14 @@ def test_code_just_within_the_limits_compiles():
     limit, depth = sys.getrecursionlimit(), MAX_SYNTAX_DEPTH - 5
     assert len(nodes(long_path(depth), python.GETATTR)) == depth
     assert len(nodes(long_sum(2500), python.BINARY["+"])) == 2499
-    assert str(graph(elif_chain(MAX_BLOCK_DEPTH))).count("if(") == MAX_BLOCK_DEPTH
+    assert str(graph(nested_choices(MAX_BLOCK_DEPTH))).count("if(") == MAX_BLOCK_DEPTH
     assert sys.getrecursionlimit() == limit
 
 
 @pytest.mark.parametrize(
     "text",
-    [long_path(MAX_SYNTAX_DEPTH + 5), long_sum(100_000), elif_chain(MAX_BLOCK_DEPTH + 1)],
-    ids=["path", "huge sum", "elif"],
+    [long_path(MAX_SYNTAX_DEPTH + 5), long_sum(100_000), nested_choices(MAX_BLOCK_DEPTH + 1)],
+    ids=["path", "huge sum", "branches"],
 )
 def test_code_past_the_limits_is_refused(text):
     with pytest.raises(CompileError, match="nested"):

@@ -18,11 +18,18 @@ STOP = False
 
 @contextmanager
 def handling(handler):
-    former = signal.signal(signal.SIGVTALRM, lambda *_: handler())
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.004, 0.004)
+    """The timer starts again after each call, so the program moves on between any two."""
+
+    def handle(*_):
+        handler()
+        signal.setitimer(signal.ITIMER_VIRTUAL, interval)
+
+    interval, former = 0.004, signal.signal(signal.SIGVTALRM, handle)
+    signal.setitimer(signal.ITIMER_VIRTUAL, interval)
     try:
         yield
     finally:
+        interval = 0
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, former)
 

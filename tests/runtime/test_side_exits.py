@@ -2,6 +2,7 @@
 
 import _thread
 import threading
+import time
 import traceback
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from differential import assert_same_behaviour
 
 import recursive
+from recursive.slots import unwrap
 
 
 class Stage:
@@ -91,11 +93,18 @@ class Spinner:
 
 def test_interrupt_stops_a_native_loop_and_keeps_its_state(interruptible):
     spinner = recursive.script(Spinner(), require_native=True, example_inputs=(-1,))
-    timer = threading.Timer(0.05, _thread.interrupt_main)
+    state, seen = unwrap(spinner), []
+
+    def interrupt_once_it_spins():
+        while not state.turns:
+            time.sleep(0.001)
+        seen.append(state.turns)
+        _thread.interrupt_main()
+
     with pytest.raises(KeyboardInterrupt):
-        timer.start()
+        threading.Thread(target=interrupt_once_it_spins, daemon=True).start()
         spinner(-1)
-    assert spinner.turns > 0
+    assert spinner.turns >= seen[0] > 0
     assert spinner.stopped
 
 

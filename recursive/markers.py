@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsIndex
 from weakref import WeakValueDictionary, finalize, ref
 
 import numpy as np
@@ -52,6 +52,12 @@ class Parameter(MarkedArray):
 
     def __array_finalize__(self, source: object) -> None:
         PARAMETERS[id(self)] = self
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """By the view that scripted modules hold, so that one pickle keeps the memory common."""
+        if type(self) is Parameter:
+            return Parameter, (stored_view(self),)
+        return super().__reduce_ex__(protocol)
 
 
 PARAMETERS: WeakValueDictionary[int, Parameter] = WeakValueDictionary()

@@ -11,9 +11,10 @@ from __future__ import annotations
 import ast
 import dataclasses
 import inspect
+import pickle
 from collections.abc import Sequence
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from recursive.annotations.declared import describe
 from recursive.api.compiling import Compiled, compiled_behind
@@ -43,7 +44,7 @@ from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError, GradientError
 from recursive.core.unparse import syntax
 from recursive.core.unparse.source import identifier
-from recursive.slots import Handle
+from recursive.slots import Handle, Slots, attach_slots, attached_slots, slots_of
 from recursive.state.parameters import parameters_of
 from recursive.state.tree import modules
 from recursive.tracing.cache import Traces
@@ -72,7 +73,8 @@ def value_and_grad(target: Any, wrt: Wrt = 0) -> Any:
 def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
     if compiled := compiled_behind(target):
         return CompiledGradient(target, _positions(compiled.fn, wrt, compiled.receiver), with_value)
-    scripted = _in_place(target) or scripted_callable(target, "grad")
+    in_place = _in_place(target)
+    scripted = in_place or scripted_callable(target, "grad")
     (fn, receiver), methods = unbound(scripted.original), scripted.session.methods
     if not is_scriptable_function(fn):
         raise GradientError(None, f"{scripted!r} is overloaded", "name one of its overloads")
@@ -84,7 +86,42 @@ def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
     is_late_bound = is_module and class_member(owner, fn.__name__) is fn
     wrapper = gradient_function(fn, positions, with_value, owner, is_late_bound)
     gradient = methods.method(wrapper, *receiver)
+    if inner := _PlainRecipe(receiver[0], fn, ()) if in_place else scripted.plain_recipe:
+        order = positions, with_value, owner, is_late_bound
+        gradient.plain_recipe = inner._replace(orders=(*inner.orders, order))
     gradient.recipe = value_and_grad if with_value else grad, (target, wrt)
+    return gradient
+
+
+class _PlainRecipe(NamedTuple):
+    """How to pickle the gradient of a plain model: by reference to that, as its methods are."""
+
+    model: Any
+    fn: FunctionType
+    orders: tuple[tuple[Positions, bool, type, bool], ...]
+    """The further arguments of `gradient_function`, for each order of derivative."""
+
+    def __call__(self) -> tuple[Any, ...] | None:
+        """None if `pickle` could not name the code, and so could not take the model either."""
+        marked = [(it, (attached_slots(it) or Slots()).kinds) for it in modules(self.model)]
+        try:
+            pickle.dumps([self.fn, *{type(module) for module, _ in marked}])
+        except (pickle.PicklingError, AttributeError):
+            return None
+        return _plain_gradient, (*self, marked)
+
+
+def _plain_gradient(model: Any, fn: FunctionType, orders: Any, marked: Any) -> ScriptCallable:
+    """Pickles name this function. The model is still empty if it holds its own gradient."""
+    session, wrapper = Session(Options(optimize=not is_disabled())), fn
+    for module, kinds in marked:
+        session.meet(module)
+        if kinds:
+            slots_of(module, attach_slots).kinds.update(kinds)
+    for order in orders:
+        wrapper = gradient_function(wrapper, *order)
+    gradient: ScriptCallable = session.methods.method(wrapper, model)
+    gradient.plain_recipe = _PlainRecipe(model, fn, orders)
     return gradient
 
 

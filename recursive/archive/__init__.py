@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import hashlib
+import io
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
@@ -40,20 +41,24 @@ def reduce(scripted: Any) -> tuple[Any, ...]:
 
 
 def unpickle(
-    archive: bytes, allow: Permissions, shared: Mapping[int, Any] | None = None, mark: object = None
+    archive: bytes,
+    allow: Permissions,
+    shared: Mapping[int, Any] | None = None,
+    mark: object = None,
+    omitted: Mapping[int, Any] | None = None,
 ) -> Any:
     with COMPILER:  # or a fork could leave its child with half an import
         from recursive.archive import unpickling
 
-    return unpickling.unpickle(archive, allow, shared or {})
+    return unpickling.unpickle(archive, allow, shared or {}, omitted or {})
 
 
 def token(scripted: Any) -> str:
     """Equal for equal code, state and permissions. Dask names its tasks by it."""
-    from recursive.archive import unpickling
+    from recursive.archive import saving
 
-    archive, allow, *_ = unpickling.pickled(scripted)
-    (digest := hashlib.sha256(archive)).update(repr(allow).encode())
+    allow = saving.save(scripted, archive := io.BytesIO(), None).permissions
+    (digest := hashlib.sha256(archive.getbuffer())).update(repr(allow).encode())
     return digest.hexdigest()
 
 

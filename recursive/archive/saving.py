@@ -46,6 +46,12 @@ _loadable: deque[bytes] = deque(maxlen=64)
 def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None) -> Draft:
     """Write an archive. Its draft has a copy's permissions, which the file omits."""
     extras = _checked_extras({} if extra_files is None else extra_files)
+    draft = draft_of(scripted)
+    container.write(file, {**draft.members, **extras}, draft.buffers)
+    return draft
+
+
+def draft_of(scripted: Any) -> Draft:
     if issubclass(type(scripted), Handle):
         record = scripted.__record__
         session, target, label = record.session, record.target, str(record.place)
@@ -60,9 +66,7 @@ def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | Non
         )
     if session.marshaller:
         session.marshaller.flush()
-    draft = _loadable_draft(session, target, label, entries)
-    container.write(file, {**draft.members, **extras}, draft.buffers)
-    return draft
+    return _loadable_draft(session, target, label, entries)
 
 
 @dataclass

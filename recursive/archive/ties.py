@@ -61,12 +61,12 @@ def reduce(scripted: Any) -> tuple[Any, ...]:
 
 
 def _as_archive(scripted: Any) -> tuple[Any, ...]:
-    *arguments, saved = pickled(scripted)
+    *arguments, omitted, saved = pickled(scripted)
     named = tree.named_modules(parts_of(scripted)[1])
     names = {id(it): name for name, it in named if id(it) in saved and id(it) in RECORDS}
     mark = _Mark(scripted, names)
     _marks[get_ident(), id(mark)] = mark
-    return unpickle, (*arguments, mark)
+    return unpickle, (*arguments, mark, omitted)
 
 
 def _as_part(scripted: Any, mark: _Mark) -> tuple[Any, ...]:

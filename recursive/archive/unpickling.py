@@ -4,7 +4,7 @@ The first load of an archive is kept as a template, which is never run. Each unp
 of its state, and shares its classes and plans. That shares globals, class attributes and captured
 variables too, so a program that may change those is loaded afresh each time.
 
-An array that something else holds too, such as an optimiser, also goes into the pickle beside the
+An array that something else holds too, such as an optimiser, goes into the pickle and not into the
 archive. `pickle` keeps that one object for all its holders, and the module takes it as its memory.
 """
 
@@ -13,23 +13,25 @@ from __future__ import annotations
 import hashlib
 import io
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from recursive.archive import container
 from recursive.archive.container import ArchiveReader, Permissions, read_buffers
 from recursive.archive.loading import load
-from recursive.archive.saving import save
+from recursive.archive.saving import draft_of
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.session import Session
 from recursive.convert.inventory import Inventory
-from recursive.convert.memory import held_elsewhere
+from recursive.convert.memory import held_elsewhere, parameters_among
 from recursive.convert.object_graph import Share, shares_state
 from recursive.convert.writes import Writes
 from recursive.core.objects.arrays import Array, extent_of
 from recursive.core.sandbox import Sandbox
 from recursive.core.support.locking import COMPILER
+from recursive.markers import Parameter, stored_view
 from recursive.slots import Kind, unwrap
 from recursive.state import tree
 
@@ -38,6 +40,8 @@ MAX_TEMPLATE_BYTES = 1 << 30
 """The limit on all templates together. The latest is kept, whatever its size."""
 
 _Key = tuple[bytes, Permissions]
+Omitted = Mapping[int, tuple[tuple[int, ...], np.dtype[Any]]]
+"""The shape and the dtype of each buffer that the archive leaves to the pickle."""
 
 
 class _Template(NamedTuple):
@@ -50,30 +54,49 @@ class _Template(NamedTuple):
 _templates: OrderedDict[_Key, _Template] = OrderedDict()
 
 
-def pickled(scripted: Any) -> tuple[bytes, Permissions, dict[int, Array], set[int]]:
-    """The archive, what it may do, the arrays that others hold (by buffer), and each `id` saved."""
+def pickled(scripted: Any) -> tuple[bytes, Permissions, dict[int, Array], Omitted, set[int]]:
+    """The arguments of `unpickle`, and each `id` that is saved."""
+    shared, draft = _shared_arrays(parts_of(scripted)[1]), draft_of(scripted)
+    found = (shared.get(extent_of([buffer])) for buffer in draft.buffers if shared)
+    by_index = {index: array for index, array in enumerate(found) if array is not None}
+    omitted = {
+        index: (draft.buffers[index].shape, draft.buffers[index].dtype) for index in by_index
+    }
+    kept = [np.empty(0) if index in omitted else it for index, it in enumerate(draft.buffers)]
+    container.write(stream := io.BytesIO(), draft.members, kept)
+    saved = {id(it.original) for it in draft.items}
+    return stream.getvalue(), draft.permissions, by_index, omitted, saved
+
+
+def _shared_arrays(root: object) -> dict[Hashable, Array]:
+    """By extent. The original model, and an optimiser over that, hold a `Parameter`."""
     held = [
         leaf.value
-        for module in tree.modules(parts_of(scripted)[1])
+        for module in tree.modules(root)
         for leaf in tree.own_arrays(module)
         if _can_be_buffer(leaf.value)
     ]
-    shared = {extent_of([array]): array for array in held_elsewhere(held)}
-    draft = save(scripted, stream := io.BytesIO(), None)
-    found = (shared.get(extent_of([buffer])) for buffer in draft.buffers if shared)
-    by_index = {index: array for index, array in enumerate(found) if array is not None}
-    return stream.getvalue(), draft.permissions, by_index, {id(it.original) for it in draft.items}
+    shared = held_elsewhere(held)
+    shared += [stored_view(it) for it in parameters_among(held) if type(it) is Parameter]
+    return {extent_of([array]): array for array in shared if _can_be_buffer(array)}
 
 
-def unpickle(archive: bytes, allow: Permissions, shared: Mapping[int, Array]) -> Any:
-    # joblib and Dask may deliver an array read-only, and then the archive's copy serves.
+def unpickle(
+    archive: bytes, allow: Permissions, shared: Mapping[int, Array], omitted: Omitted
+) -> Any:
+    given = {index: np.ndarray(*form, shared[index].ravel("K")) for index, form in omitted.items()}
+    # joblib and Dask may deliver an array read-only, and then a copy serves.
     shared = {index: array for index, array in shared.items() if _can_be_buffer(array)}
-    key = hashlib.sha256(archive).digest(), allow
+    digest = hashlib.sha256(archive)
+    for buffer in given.values():
+        digest.update(buffer.data)
+    key = digest.digest(), allow
     with COMPILER:  # a worker's threads often start on the same pickle together
         if key not in _templates:
-            scripted, buffers = _load(archive, allow, {})
+            scripted, buffers = _load(archive, allow, given, {})
             if not _has_recipes(archive) and _is_reusable(scripted):
-                _keep(key, _Template(scripted, buffers, len(archive)))
+                size = len(archive) + sum(buffer.nbytes for buffer in given.values())
+                _keep(key, _Template(scripted, buffers, size))
             else:
                 _keep(key, _Template(None, [], 0))
                 if not shared:
@@ -81,15 +104,17 @@ def unpickle(archive: bytes, allow: Permissions, shared: Mapping[int, Array]) ->
         _templates.move_to_end(key)
         template, buffers, _ = _templates[key]
     if template is None:
-        return _load(archive, allow, shared)[0]
+        return _load(archive, allow, given, shared)[0]
     return _copy(template, {id(buffers[k]): _like(buffers[k], it) for k, it in shared.items()})
 
 
 def _load(
-    archive: bytes, allow: Permissions, shared: Mapping[int, Array]
+    archive: bytes, allow: Permissions, given: Mapping[int, Array], shared: Mapping[int, Array]
 ) -> tuple[Any, list[Array]]:
     """What was not confined is allowed everything, since a pickle can run anything anyway."""
     buffers = read_buffers(ArchiveReader(io.BytesIO(archive)))
+    for index, buffer in given.items():
+        buffers[index] = buffer if index in shared else buffer.copy()
     for index, array in shared.items():
         buffers[index] = _like(buffers[index], array)
     allowed = Sandbox.EVERYTHING if allow is None else allow

@@ -34,6 +34,8 @@ class ScriptCallable(functools.partial[Any], Scripted):
     """The same call, with no `partial` in the way."""
     recipe: tuple[Any, ...] | None = None
     """Of a module's gradient: the function and the arguments that made it."""
+    plain_recipe: Any = None
+    """Of a plain model's gradient: gives what `__reduce__` should, or None for an archive."""
 
     def __init_subclass__(cls) -> None:
         inherit_vectorcall(cls)
@@ -164,7 +166,7 @@ class ScriptCallable(functools.partial[Any], Scripted):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Archives.reduce(self)
+        return (self.plain_recipe and self.plain_recipe()) or Archives.reduce(self)
 
     def __repr__(self) -> str:
         """With the signature, because Python 3.13's `help` shows no other for a `partial`."""

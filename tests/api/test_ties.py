@@ -254,12 +254,25 @@ def test_a_model_and_its_optimiser_are_copied_together(optimiser, model, duplica
     assert fast() == (0, 0)
 
 
-def test_a_pickle_repeats_only_the_arrays_that_it_saves_and_that_others_hold():
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("model", [Linear, Restored, functools.partial(Linear, "F")])
+def test_a_module_is_pickled_together_with_an_optimiser_over_its_original(model, step):
+    fast = script(plain := model(), optimize=False)
+    for _ in range(2):
+        together = fast, Optimiser(plain.weight), plain
+        new_model, optimiser, new_plain = repickled(together[::step])[::step]
+        optimiser.forward()
+        assert new_model() == (6, 3) and new_plain.weight.sum() == 6
+    assert fast() == (0, 0)
+
+
+def test_a_pickle_has_each_array_once_and_only_those_that_are_saved():
     model = Restored()
     model.weight, model.secret = Parameter(np.arange(9.0, 99)), Parameter(np.arange(100.0, 200))
     fast = script(model, optimize=False)
     assert pickle.dumps(fast).count(model.weight.tobytes()) == 1
     held = fast.weight, fast.secret
+    assert pickle.dumps(fast).count(model.weight.tobytes()) == 1
     assert model.secret.tobytes() not in pickle.dumps(fast)
     assert_array_equal(repickled(fast).weight, held[0])
 
@@ -338,6 +351,24 @@ def test_a_module_stays_one_with_its_gradient(duplicate, order):
     model, slope = duplicate((fast, grad(fast))[::order])[::order]
     model.stages[1].gain = 5.0
     assert (model(1.0), slope(1.0), fast(1.0)) == (5.0, 5.0, 2.0)
+
+
+class Cubic:
+    def __init__(self):
+        self.weight, self.gain = Parameter(np.ones(1)), 1.0
+
+    def loss(self, x):
+        return (self.weight * self.gain * x**3).sum()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_plain_model_stays_one_with_its_gradients(order):
+    plain = Cubic()
+    plain.step = grad(plain.loss, "parameters")
+    plain.weight = plain.weight * 2  # which takes off the mark
+    model, curvature = repickled((plain, grad(grad(plain.loss)))[::order])[::order]
+    model.gain = 5.0
+    assert (curvature(1.0), model.step(2.0)["weight"].item()) == (60.0, 40.0)
 
 
 def test_a_model_cannot_follow_its_part_in_one_pickle():

@@ -14,7 +14,7 @@ from recursive.core.analysis.footprints import is_numeric_helper
 from recursive.core.base.hierarchy import Hierarchy
 from recursive.core.base.tracebacks import EMISSION
 from recursive.core.base.trials import Meter
-from recursive.core.objects.directives import is_ignored, is_unused
+from recursive.core.objects.directives import Floors, is_ignored, is_unused
 from recursive.core.objects.libraries import is_generated, is_large_library, is_library
 from recursive.core.objects.stored import Policy, stored_in
 from recursive.core.support.locking import COMPILER, on_demand
@@ -130,7 +130,9 @@ class Program:
                 needing = {fn.__code__ for fn in needing_base_tier(self)}
                 found = {fn.__code__ for fn in self.hierarchy.surveyed()}
                 self._plain = self.hierarchy.version, found - needing
-            return code in self._plain[1]
+            if may_run := code in self._plain[1]:
+                Floors.allowed.add(code)
+            return may_run
 
     def _explore(self, root: object) -> None:
         self.hierarchy.explore(root)

@@ -5,9 +5,11 @@ None changes how the code behaves in plain Python.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
-from types import FunctionType
-from typing import Any, TypeVar
+from types import CodeType, FrameType, FunctionType
+from typing import Any, ClassVar, TypeVar
+from weakref import WeakSet
 
 from recursive.annotations.declared import describe
 from recursive.core.objects.introspection import functions_in
@@ -23,6 +25,7 @@ def export(target: T) -> T:
 
 def ignore(target: T) -> T:
     """Leave a function uncompiled: compiled code calls it as plain Python."""
+    Floors.ignored.update(fn.__code__ for fn in _marked(target) if type(fn) is FunctionType)
     return _mark(target, "_recursive_ignore")
 
 
@@ -73,9 +76,19 @@ class ScriptedObject:
     """These two hold shortcuts by name: see `core/backends/cpython/shortcuts.py`."""
 
 
+class Floors:
+    """The user's functions that run in place of compiled code: see `core/runtime/originals.py`."""
+
+    is_under: ClassVar[Callable[[FrameType], bool]] = lambda _: False
+    allowed: ClassVar[WeakSet[CodeType]] = WeakSet()
+    """The code that may have given way to its original."""
+    ignored: ClassVar[WeakSet[CodeType]] = WeakSet()
+    """The code that is plain Python wherever it is called."""
+
+
 def is_scripting() -> bool:
     """True in compiled code, where the branch for plain Python is not compiled."""
-    return False
+    return Floors.is_under(sys._getframe(1))
 
 
 def annotate(type: object, value: T) -> T:
@@ -83,12 +96,15 @@ def annotate(type: object, value: T) -> T:
     return value
 
 
+def _marked(target: object) -> list[Any]:
+    if not isinstance(target, type):
+        return functions_in(target)
+    members = (fn for member in vars(target).values() for fn in functions_in(member))
+    return [fn for fn in members if isinstance(fn, FunctionType)]
+
+
 def _mark(target: T, mark: str) -> T:
-    functions = functions_in(target)
-    if isinstance(target, type):
-        members = (fn for member in vars(target).values() for fn in functions_in(member))
-        functions = [fn for fn in members if isinstance(fn, FunctionType)]
-    for fn in functions:
+    for fn in _marked(target):
         if not (callable(fn) and isinstance(getattr(fn, "__dict__", None), dict)):
             name = mark.rpartition("_")[2]
             raise ArgumentError(f"@{name} takes a Python function, found {describe(fn)}")

@@ -20,6 +20,7 @@ from recursive.core.base.program import Program
 from recursive.core.base.trials import ORIGINAL, WATCHED, Trial
 from recursive.core.objects.kinds import Kinds, extent_of, instances_near
 from recursive.core.runtime.negative_cache import BackOff
+from recursive.core.runtime.originals import for_entry
 from recursive.core.support.locking import compiler_at_work, on_demand
 
 _MAX_KINDS = 256
@@ -113,14 +114,14 @@ class Floor:
         """It takes one positional argument for each parameter, as a plan does."""
         fn, code = self._fn, self._code
         if not (code.co_kwonlyargcount or code.co_flags & _VARIADIC):
-            return fn
+            return FunctionType(for_entry(code), fn.__globals__, closure=fn.__closure__)
         start, end = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
         code = code.replace(
             co_argcount=end + (code.co_flags & _VARIADIC).bit_count(),
             co_kwonlyargcount=0,
             co_flags=code.co_flags & ~_VARIADIC,
         )
-        flat = FunctionType(code, fn.__globals__, closure=fn.__closure__)
+        flat = FunctionType(for_entry(code), fn.__globals__, closure=fn.__closure__)
         if start == end or not self._code.co_flags & inspect.CO_VARARGS:
             return flat
         # In a frame, `*args` comes after the keyword-only parameters.

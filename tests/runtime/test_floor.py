@@ -159,6 +159,26 @@ def asks():
     return is_scripting()
 
 
+def calls_back(callback, z):
+    return callback(z * 1j)
+
+
+def calls_back_and_asks(callback, z):
+    return calls_back(callback, z), is_scripting()
+
+
+@pytest.mark.parametrize("function", [calls_back, calls_back_and_asks])
+def test_a_callback_that_comes_after_the_verdict_is_still_scripting(function):
+    fast, plainly = script(function), recursive.ignore(lambda: asks())
+
+    def late(z):
+        return [asks(), plainly()]
+
+    assert "calls_back" in settle(fast, lambda z: z, 1j)[1]
+    assert fast(late, 1j) == script(function, optimize=False)(late, 1j)
+    assert calls_back(late, 1j) == [False, False]
+
+
 @recursive.unused
 def never():
     return "ran"

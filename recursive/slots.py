@@ -146,7 +146,8 @@ EAGER_MODULES: WeakValueDictionary[int, Any] = WeakValueDictionary()
 class Handle(ScriptedObject):
     """The part of a `ScriptModule` that the code below it needs."""
 
-    __slots__ = ("__dict__", "__methods__", "__weakref__")
+    __slots__ = ("__methods__", "__weakref__")
+    """No `__dict__`, in which `object.__setattr__` could leave what compiled code would not see."""
     __record__: ModuleRecord[Owner]
     __methods__: dict[str, Any]
 

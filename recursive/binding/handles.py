@@ -111,7 +111,6 @@ def forget(handle: ScriptModule, name: str) -> None:
     cls = type(record.target)
     if isinstance(class_member(cls, name), FunctionType) or name in declared_overloads(cls):
         record.session.executor.invalidate()
-    vars(handle).pop(name, None)
     if name in handle.__methods__:
         _drop(handle, name)
     if name in ("__call__", "forward"):

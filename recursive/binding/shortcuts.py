@@ -39,9 +39,7 @@ def begin(handle: Handle, name: str) -> Shortcut | None:
     """A shortcut to fill in, if the name can have one."""
     record = handle.__record__
     if record.session.optimize and name not in declared_overloads(type(record.target)):
-        shortcut = Shortcut(record.target, sys.intern(str(name)))
-        shortcut.require_empty(vars(handle))  # what `object.__setattr__` puts there comes first
-        return shortcut
+        return Shortcut(record.target, sys.intern(str(name)))
     return None
 
 

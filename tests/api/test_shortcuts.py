@@ -231,18 +231,15 @@ def test_the_users_hooks_run_every_time():
 
 
 @pytest.mark.parametrize("is_warm", [False, True])
-def test_object_setattr_shadows_until_the_next_assignment(is_warm):
+def test_a_module_has_no_attributes_but_those_of_its_object(is_warm):
     class Fresh(Model):
         pass
 
     fast = warmed(script(Fresh()), count=0) if is_warm else script(Fresh())
-    object.__setattr__(fast, "count", 5)
-    assert (fast.count, fast.count) == (5, 5)
-    object.__delattr__(fast, "count")
-    assert fast.count == 0
-    object.__setattr__(fast, "count", 6)
-    fast.count = 7
-    assert (fast.count, fast()) == (7, 8)
+    with pytest.raises(AttributeError, match="count"):
+        object.__setattr__(fast, "count", 5)
+    vars(fast)["count"] = 7
+    assert (fast.count, fast.__dict__["count"], fast()) == (7, 7, 8)
 
 
 def test_setattr_that_is_called_by_hand():

@@ -152,6 +152,12 @@ def adopt_root(root: Any, entries: Iterable[str] = ()) -> None:
         libraries.adopt(found)
 
 
+def adopt_class(cls: type) -> None:
+    """As `adopt_root`, for a class that is to be compiled in place."""
+    if is_large_library(cls):
+        libraries.adopt(footprint([cls, *vars(cls).values()], is_large_library, named={}) or ())
+
+
 def _is_large_function(value: object) -> bool:
     """Not one that only wraps a function of the user's."""
     is_large = type(value) is FunctionType and is_large_library(value)

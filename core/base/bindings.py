@@ -15,6 +15,7 @@ from recursive.core.analysis.reachability import all_nodes
 from recursive.core.ir import Graph, Source
 from recursive.core.objects.introspection import functions_in, weakly_cached
 from recursive.core.objects.libraries import is_library_namespace
+from recursive.core.objects.mro import own_members
 from recursive.core.objects.stored import Policy, stored_in
 from recursive.core.ops import python
 
@@ -83,7 +84,7 @@ def _declared_in(source: Source) -> frozenset[str]:
 
 def _written_by_members(namespace: dict[str, Any]) -> Iterator[str]:
     for value in list(namespace.values()):
-        for member in vars(value).values() if issubclass(type(value), type) else [value]:
+        for member in own_members(value).values() if issubclass(type(value), type) else [value]:
             if type(member) in (FunctionType, property, staticmethod, classmethod):
                 for fn in functions_in(member):
                     if isinstance(fn, FunctionType) and fn.__globals__ is namespace:

@@ -6,6 +6,8 @@
 from __future__ import annotations
 
 import functools
+import sys
+import traceback
 import weakref
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -33,7 +35,7 @@ from recursive.core.objects.libraries import (
     is_large_library,
     is_library,
 )
-from recursive.core.objects.mro import class_member
+from recursive.core.objects.mro import InPlace, class_member
 from recursive.core.objects.stored import ClassCache, marshaller_of, stored_in
 from recursive.core.support.errors import CompileError
 
@@ -59,8 +61,9 @@ def constant_assigned(span: Span | None, cls: type, name: str) -> CompileError:
 
 def _check_constant_write(target: object, name: str) -> None:
     """Only a constructor of `target` may assign or delete one of its constants."""
-    for function, frame in tracebacks.compiled_frames():
-        is_constructor = function.graph.name in CONSTRUCTORS
+    compiled = {frame: function.graph.name for function, frame in tracebacks.compiled_frames()}
+    for frame, _ in traceback.walk_stack(sys._getframe()):  # that of a `@script` class is plain
+        is_constructor = compiled.get(frame, frame.f_code.co_name) in CONSTRUCTORS
         if is_constructor and any(it is target for it in frame.f_locals.values()):
             return
     tracebacks.refuse(constant_assigned(None, type(target), name))
@@ -249,6 +252,8 @@ class Callees:
 
     def _library_object(self, callee: Any) -> Any:
         kind = type(callee)
+        if issubclass(kind, InPlace):
+            return self.resolve(callee.written)
         if kind is functools.partial:
             return functools.partial(self.resolve(callee.func), *callee.args, **callee.keywords)
         if kind is staticmethod:

@@ -10,6 +10,7 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
+from recursive.core.objects.mro import InPlace
 from recursive.core.objects.stored import ClassCache
 
 T = TypeVar("T")
@@ -81,6 +82,8 @@ def spelled_in(code: CodeType) -> set[str]:
 
 def functions_in(member: object) -> list[Any]:
     """The functions behind a member of a class, which may be a descriptor or a bound method."""
+    if issubclass(type(member), InPlace):
+        member = member.written  # type: ignore[attr-defined]
     if isinstance(member, property):
         return [fn for fn in (member.fget, member.fset, member.fdel) if fn is not None]
     if isinstance(member, functools.cached_property):

@@ -24,12 +24,13 @@ import numpy as np
 
 from recursive.core.objects.directives import is_ignored
 from recursive.core.objects.introspection import clear_weak_caches, functions_in, is_python_class
+from recursive.core.objects.mro import InPlace
 from recursive.core.objects.packages import lies_in_large_library
 from recursive.core.objects.stored import ClassCache
 
 CACHE_WRAPPER = type(functools.cache(len))
 
-HOLDERS = (property, functools.cached_property, staticmethod, classmethod, MethodType)
+HOLDERS = (property, functools.cached_property, staticmethod, classmethod, MethodType, InPlace)
 _PACKAGES = frozenset({"numpy", "scipy", "typing_extensions", "recursive"})
 COMPILED_LIKE_USER_CODE = frozenset({"recursive.containers", "recursive.module"})
 _adopted: set[str] = set()

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.declared import describe
+from recursive.api.scripting import scripted_form
 from recursive.binding.disabling import is_disabled
 from recursive.binding.script_module import ScriptModule
 from recursive.binding.session import Session
@@ -44,7 +45,7 @@ def freeze(module: Any) -> Any:
     their numbers are folded into the native code, and their matrices are packed for products once.
     What any method may write stays as it was.
     """
-    if not isinstance(module, ScriptModule):
+    if not isinstance(module := scripted_form(module), ScriptModule):
         if is_disabled():
             tree.set_training(plain := copy.deepcopy(module), False)
             return plain

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from recursive.annotations.declared import describe
+from recursive.api.scripting import scripted_form
 from recursive.binding.conversion import Conversion
 from recursive.binding.disabling import is_disabled
 from recursive.binding.script_module import ScriptModule
@@ -28,7 +29,7 @@ def replicate(module: Any, n: int) -> list[Any]:
     """
     if not isinstance(n, Integral) or isinstance(n, bool) or n < 0:
         raise ArgumentError(f"replicate: expected a number of modules, 0 or more, found {n!r}")
-    if not isinstance(module, ScriptModule):
+    if not isinstance(module := scripted_form(module), ScriptModule):
         if is_disabled():
             return [_plain_replica(module, number) for number in range(n)]
         found = f"found {describe(module)}\nhint: replicate(script(model), n)"

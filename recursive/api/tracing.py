@@ -15,6 +15,7 @@ from recursive.binding.conversion import Conversion
 from recursive.binding.disabling import is_disabled, left_callable
 from recursive.binding.extending import add_methods
 from recursive.binding.handles import main_name
+from recursive.binding.in_place import as_written
 from recursive.binding.session import Options, Session
 from recursive.core.analysis.footprints import adopt_root
 from recursive.core.objects.directives import Scripted, unscripted
@@ -63,7 +64,7 @@ def _is_target(value: object) -> bool:
 
 
 def _trace(target: Any, examples: tuple[Any, ...], optimize: bool) -> Any:
-    if issubclass(type(target), (Handle, ScriptCallable)):
+    if issubclass(type(target := as_written(target)), (Handle, ScriptCallable)):
         return target
     if is_disabled():
         return left_callable(target, type(target))

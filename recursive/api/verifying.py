@@ -17,6 +17,7 @@ from recursive.api.compiling import compiled_behind
 from recursive.api.gradients import gradient_function, scripted_callable, unbound
 from recursive.api.scripting import example_arguments
 from recursive.binding.callables import ScriptCallable
+from recursive.binding.in_place import uncompiled
 from recursive.binding.session import Options, Session
 from recursive.binding.source_text import Text
 from recursive.convert.generators import global_generators
@@ -92,7 +93,8 @@ class _Subject:
         self.names = [names.get(n, f"argument {n}") for n in range(len(self.args))]
 
     def run_original(self) -> Any:
-        return self.original(*self.args)
+        with uncompiled():
+            return self.original(*self.args)
 
     @contextlib.contextmanager
     def restoring(self, args: tuple[Any, ...] | None = None) -> Iterator[Snapshot]:

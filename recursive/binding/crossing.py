@@ -67,6 +67,10 @@ class Crossing:
         """Whether `argument` has nothing to do for any instance, once it has seen one."""
         return cls is not tuple and not issubclass(cls, (*PROXIES, MarkedArray, type))
 
+    def returns_as_it_is(self, cls: type) -> bool:
+        """Whether `result` has nothing to do for any instance of a class that is not plain."""
+        return issubclass(cls, np.ndarray)
+
     def _inward(self, value: Any, owner: ModuleRecord[Session] | None = None) -> Any:
         marshaller = (owner or self._session).marshaller
         return marshaller.inward(value) if marshaller else value

@@ -75,13 +75,13 @@ class Methods:
         fn = callee.__func__ if bound else callee
         if not is_scriptable_function(fn):
             return self._session.executor.program.entry(callee)
-        return ScriptMethod(self._dispatcher(fn, type(target), bound), callee)
+        return ScriptMethod(self.selector(fn, type(target), bound), callee)
 
     def method(self, fn: Any, target: object) -> Any:
         return self.bind(MethodType(fn, target), target)
 
     def function(self, fn: FunctionType) -> ScriptFunction:
-        return ScriptFunction(self._dispatcher(fn, None, bound=False), fn)
+        return ScriptFunction(self.selector(fn, None, bound=False), fn)
 
     def dispatcher(self, fn: FunctionType, owner: type | None, bound: bool) -> Dispatcher:
         if (fn, bound) not in self._dispatchers:
@@ -94,9 +94,10 @@ class Methods:
             if dispatcher.entry:
                 dispatcher.link(self._session.executor.entry(dispatcher.fn))
 
-    def _dispatcher(
+    def selector(
         self, fn: FunctionType, owner: type | None, bound: bool
     ) -> Dispatcher | OverloadedDispatcher:
+        """Its dispatcher or, if it has overloads, what chooses among theirs."""
         if overloads := overloads_of(fn):
             return OverloadedDispatcher(self._session, overloads, owner, bound)
         return self.dispatcher(fn, owner, bound)

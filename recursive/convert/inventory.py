@@ -32,7 +32,7 @@ from recursive.core.objects.libraries import (
     is_library,
     user_bases,
 )
-from recursive.core.objects.mro import ABSENT
+from recursive.core.objects.mro import ABSENT, own_members
 from recursive.core.ops import python
 from recursive.core.support.errors import CompileError
 from recursive.core.support.reachable import Worklist, breadth_first
@@ -95,7 +95,7 @@ class Inventory:
         for cls in user_bases(value if isinstance(value, type) else type(value)):
             if cls not in self._classes and not is_large_library(cls):
                 self._classes.add(cls)
-                for name, member in vars(cls).items():
+                for name, member in own_members(cls).items():
                     if not hasattr(type(member), "__get__"):
                         self._pending.add_when_named(name, partial(self._refer, name, member))
                     if name not in CONSTRUCTORS and not is_housekeeping(member):

@@ -41,7 +41,7 @@ from recursive.core.objects.libraries import (
     is_library,
     module_in_large_library,
 )
-from recursive.core.objects.mro import definers
+from recursive.core.objects.mro import definers, own_members
 from recursive.core.support.reachable import Worklist
 from recursive.slots import SLOTS_ATTRIBUTE, Handle
 from recursive.state.views import ContainerView, behind
@@ -144,7 +144,8 @@ class Surroundings:
         for base in cls.__mro__:
             is_models |= self._opens_library(base)  # whose code may call any method too
         for base in (base for base in cls.__mro__ if not _is_foreign(base)):
-            members = {name: it for name, it in vars(base).items() if name not in _BEFORE_SCRIPTING}
+            written = own_members(base).items()
+            members = {name: it for name, it in written if name not in _BEFORE_SCRIPTING}
             self._await_names(members)
             for name, member in members.items():
                 if type(member) is classmethod:  # which may well call `cls(...)`

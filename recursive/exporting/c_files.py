@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recursive.annotations.declared import describe
+from recursive.api.scripting import scripted_form
 from recursive.binding.callables import ScriptFunction
 from recursive.binding.script_module import ScriptModule
 from recursive.core.backends.c.library import INIT, MESSAGE, STATE, compile_library
@@ -23,6 +24,7 @@ def export(
     scripted: Any, folder: Any, example_inputs: Any, name: str, target: str | None, cpu: str | None
 ) -> None:
     _check_options(folder, name, target, cpu)
+    scripted = scripted_form(scripted)
     examples = examples_of(scripted, example_inputs, "to_native")
     is_main = isinstance(scripted, ScriptModule) and not isinstance(example_inputs, Mapping)
     names = [

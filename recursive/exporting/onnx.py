@@ -15,6 +15,7 @@ import numpy as np
 from recursive.annotations.declared import describe
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, Type
+from recursive.api.scripting import scripted_form
 from recursive.core.backends.onnx.boundary import NEXT, Translation, argument_types
 from recursive.core.backends.onnx.exporter import translate
 from recursive.core.backends.onnx.outside import Interface
@@ -41,7 +42,7 @@ def export(
     scripted: Any, file: Any, example_inputs: Any, dynamic_axes: Any, external_data: bool | None
 ) -> dict[str, NDArray]:
     path = _path_of(file)
-    example, *others = examples_of(scripted, example_inputs, "to_onnx")
+    example, *others = examples_of(scripted_form(scripted), example_inputs, "to_onnx")
     if others:
         raise ArgumentError("to_onnx: an ONNX model has one method; export each to its own file")
     interface = Interface(example.arguments, example.given, state_paths(example.root))

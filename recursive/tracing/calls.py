@@ -12,6 +12,7 @@ from types import MethodType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
+from recursive.binding.in_place import uncompiled
 from recursive.core.support.errors import CompileError, ScriptError
 
 P = ParamSpec("P")
@@ -62,7 +63,7 @@ def is_tracing() -> bool:
 def tracing() -> Iterator[None]:
     if is_tracing():
         raise ScriptError("`trace` was called by code that is being traced; trace that part first")
-    with TRACING:
+    with TRACING, uncompiled():
         was_collecting = gc.isenabled()
         gc.disable()  # its callbacks, and old garbage's finalisers, would pass for part of the call
         _thread.append(threading.get_ident())

@@ -16,6 +16,7 @@ from recursive.core.analysis import mutators
 from recursive.core.ir import Attributes, Op
 from recursive.core.library.facts import Fact
 from recursive.core.objects.libraries import is_library
+from recursive.core.objects.mro import InPlace
 from recursive.core.ops import python
 from recursive.slots import Handle
 from recursive.state.views import PROXIES, ContainerView
@@ -95,6 +96,8 @@ def _is_opaque(value: Any) -> bool:
 def is_driven(value: object) -> bool:
     """Whether the trace calls on this object as a whole, and does not look inside it."""
     cls = type(value)
+    if issubclass(cls, InPlace):
+        return False
     if issubclass(cls, (Handle, ScriptCallable, RecordedWhole, ContainerView, *GENERATORS)):
         return True
     if hasattr(cls, "__get__") or cls in (MethodType, BuiltinMethodType):

@@ -13,6 +13,7 @@ from recursive.core.base.assumptions import Assumptions
 from recursive.core.ir import Value
 from recursive.core.objects.directives import Marked
 from recursive.core.objects.gradients import ParameterGuard
+from recursive.core.objects.mro import written_form
 from recursive.core.rules.registry import rule
 from recursive.core.specialise import attributes, calls, heap, sequences
 from recursive.core.specialise.context import Context
@@ -62,9 +63,8 @@ def _set_field(cx: Context, owner: Symbol, name: Symbol, value: Symbol) -> Symbo
 
 def has_method(owner: object, name: str, function: object) -> bool:
     found = peek(owner, name)
-    return (
-        type(found) is types.MethodType and found.__func__ is function and found.__self__ is owner
-    )
+    is_bound = type(found) is types.MethodType and found.__self__ is owner
+    return is_bound and written_form(found.__func__) is function
 
 
 @rule(has_method)

@@ -11,6 +11,7 @@ from recursive.core.backends.llvm import abi, values
 from recursive.core.backends.llvm.abi import NdArray
 from recursive.core.backends.llvm.emit import BOOL, I32, I64, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, class_of, helper, length_of, tuple_item
+from recursive.core.objects.mro import InPlaceFunction
 
 _MIXER = 0x2545F4914F6CDD1D
 
@@ -47,7 +48,7 @@ def is_method(rt: Runtime, owner: Pointer, name: Pointer, function: Pointer) -> 
     room, cls = rt.stack(I64, 1), class_of(owner)
     with (
         rt.when(has_plain_lookup(rt, owner) & fields.surely_lacks(rt, owner, name), likely=True),
-        rt.when(rt.call("_PyType_Lookup", cls, name).eq(function), likely=True),
+        rt.when(_written_form(rt, rt.call("_PyType_Lookup", cls, name)).eq(function), likely=True),
         rt.when(rt.has_class(function, FunctionType), likely=True),
     ):
         rt.give(True)
@@ -56,18 +57,35 @@ def is_method(rt: Runtime, owner: Pointer, name: Pointer, function: Pointer) -> 
     found = room.load_pointer()
     rt.recover_if_null(found, False)
     with rt.when(~is_unbound & rt.has_class(found, MethodType), likely=False):
-        matches = found.pointer_at(abi.PyMethod.FUNCTION).eq(function)
+        matches = _written_form(rt, found.pointer_at(abi.PyMethod.FUNCTION)).eq(function)
         matches &= found.pointer_at(abi.PyMethod.SELF).eq(owner)
         rt.release(found)
         rt.give(matches)
+    matches = _written_form(rt, found).eq(function)
     rt.release(found)
-    return is_unbound & found.eq(function)
+    return is_unbound & matches
+
+
+def _written_form(rt: Runtime, member: Pointer) -> Pointer:
+    """As `mro.written_form`, for a function or null."""
+    found = Local(member)
+    with (
+        rt.when(~member.is_null, likely=True),
+        rt.when(~rt.has_class(member, FunctionType), likely=False),
+        rt.when(rt.number("PyType_IsSubtype", class_of(member), rt.object(InPlaceFunction)).ne(0)),
+    ):
+        found.set(member.pointer_at(abi.offset_of(InPlaceFunction, "written")))
+    return found.get()
 
 
 def has_plain_lookup(rt: Runtime, owner: Pointer) -> Reg:
-    """Whether its class has no `__getattr__` or `__getattribute__`."""
+    """Whether its class has no `__getattribute__` of its own."""
     classes = class_of(owner), rt.object(object)
-    return Pointer.eq(*(cls.pointer_at(abi.PyType.GET_ATTRIBUTE) for cls in classes))
+    is_plain = Local(Pointer.eq(*(cls.pointer_at(abi.PyType.GET_ATTRIBUTE) for cls in classes)))
+    with rt.when(~is_plain.get(), likely=False):  # it may only have a `__getattr__`
+        name = rt.object("__getattribute__")
+        is_plain.set(Pointer.eq(*(rt.call("_PyType_Lookup", cls, name) for cls in classes)))
+    return is_plain.get()
 
 
 @helper(I64)

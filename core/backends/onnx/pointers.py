@@ -38,6 +38,7 @@ from recursive.core.backends.onnx.values import (
 )
 from recursive.core.base import profile
 from recursive.core.ir import Node, Op
+from recursive.core.objects.mro import written_form
 from recursive.core.ops import arrays, objects, python, tensors
 from recursive.core.ops.onnx_tensors import BOOL, Tensor
 from recursive.core.specialise.loading import peek
@@ -144,7 +145,8 @@ class Pointers:
     def _has_method(self, node: Node, owner: Item) -> Item:
         def test(option: Item) -> Tensor:
             found = peek(_constant(option), node.attrs["name"])
-            return self._truth(getattr(found, "__func__", None) is node.attrs["function"])
+            function = written_form(getattr(found, "__func__", None))
+            return self._truth(function is node.attrs["function"])
 
         return each(owner, test)
 

@@ -22,6 +22,7 @@ from recursive.core.declarations import constants_of, own_declarations
 from recursive.core.objects.instances import Addition
 from recursive.core.objects.introspection import is_class
 from recursive.core.objects.libraries import is_any_library, is_library
+from recursive.core.objects.mro import own_members
 from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import Forbidden
 from recursive.core.sandbox.classes import HookedABCMeta
@@ -68,7 +69,7 @@ def describe(survey: Survey, cls: type) -> Json:
     if "__slots__" in vars(cls):
         kinds = (MemberDescriptorType, GetSetDescriptorType)
         record["slots"] = [name for name, it in vars(cls).items() if _is_slot(cls, it, kinds)]
-    members = {name: it for name, it in vars(cls).items() if _is_member(cls, name, it)}
+    members = {name: it for name, it in own_members(cls).items() if _is_member(cls, name, it)}
     if "__doc__" in members:  # first, as in a remade class, so that one saves to the same bytes
         members = {"__doc__": None, **members}
     state: Json = {}

@@ -1,0 +1,226 @@
+"""`@script` on a class, and as a decorator with options."""
+
+import abc
+import copy
+import dataclasses
+import functools
+import inspect
+import io
+import linecache
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import recursive
+from recursive import ArgumentError, CompileError, CompilerWarning, explain, is_scripting, script
+
+X = np.arange(4.0)
+
+
+class Plain:
+    def twice(self, x):
+        return 2 * x, is_scripting()
+
+
+@script
+class Smoother(Plain):
+    def __init__(self, rate):
+        self.rate, self.level = rate, 0.0
+
+    def step(self, sample):
+        self.level += self.rate * (sample - self.level)
+        return self.level
+
+    def forward(self, samples):
+        out = np.empty_like(samples)
+        for i, sample in enumerate(samples):
+            out[i] = self.step(sample)
+        return out
+
+    def loss(self, x):
+        return (self.square(self.twice(x)[0]) * self.scaled(self.gain)).sum()
+
+    @property
+    def gain(self):
+        return 2 * self.rate
+
+    @gain.setter
+    def gain(self, value):
+        self.rate = value / 2
+
+    @staticmethod
+    def square(x):
+        return x * x
+
+    @classmethod
+    def scaled(cls, x):
+        return 3 * x
+
+
+class Shifted(Smoother):
+    def step(self, sample):
+        return super().step(sample) + 1
+
+
+SMOOTHED = [0, 0.5, 1.25, 2.125]
+
+
+def test_an_instance_is_an_ordinary_object_with_native_methods():
+    model = Smoother(0.5)
+    assert explain(model.forward, X).fully_native
+    assert_allclose(model.forward(X), SMOOTHED)
+    assert type(model) is Smoother and vars(model) == {"rate": 0.5, "level": 2.125}
+    assert model.forward.hits + model.forward.misses > 0
+    assert model.forward == model.forward and inspect.ismethod(model.forward)
+    assert inspect.isfunction(Smoother.forward) and isinstance(Smoother.gain, property)
+    assert str(inspect.signature(model.forward)) == "(samples)"
+    model.helpers = [model.step, model.square, model.scaled]
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert twin.helpers == [twin.step, Smoother.square, Smoother.scaled]
+        assert twin.level == 2.125 and twin.step(0.125) == 1.125 and model.level == 2.125
+
+
+def test_every_kind_of_member_is_compiled_and_inlined():
+    model = Smoother(0.25)
+    model.gain = 1.0
+    assert (model.rate, model.gain, Smoother.square(3), model.scaled(2)) == (0.5, 1.0, 9, 6)
+    assert model.twice(1) == (2, True) and Plain().twice(1) == (2, False)
+    assert explain(model.loss, X).fully_native and model.loss(X) == 168
+    assert_allclose(recursive.grad(model.loss)(X), 24 * X)
+
+
+def test_subclasses_are_compiled_too_and_keep_their_order():
+    model = Shifted(0.5)
+    assert explain(model.step, 1.0).fully_native and explain(model.forward, X).fully_native
+    assert_allclose(model.forward(X), np.add(SMOOTHED, 1))
+
+    class Sibling(Plain):
+        def twice(self, x):
+            return "sibling"
+
+    class Both(Smoother, Sibling):
+        pass
+
+    assert Both(0.5).twice(1) == "sibling" and Both.twice is Sibling.twice
+
+
+def test_a_replaced_method_takes_effect(monkeypatch):
+    model = Smoother(0.5)
+    model.forward(X)
+    model.step = abs
+    assert_allclose(model.forward(-X), X)
+    monkeypatch.setattr(Plain, "twice", lambda self, x: "new")
+    assert model.twice(1) == "new"
+
+
+def test_copies_archives_and_traces_take_an_instance():
+    model, file = Smoother(0.5), io.BytesIO()
+    recursive.save(model, file)
+    made = recursive.load(io.BytesIO(file.getvalue())), script(model), recursive.trace(model, X)
+    for module in made:
+        assert_allclose(module(X), SMOOTHED)
+    assert model.level == 0.0
+
+
+def test_export_takes_an_instance_or_a_method(tmp_path):
+    recursive.to_native(Smoother(0.5), tmp_path, (X,))
+    assert "model_forward" in (tmp_path / "model.h").read_text()
+    pytest.importorskip("onnx")
+    assert recursive.to_onnx(Smoother(0.5).loss, io.BytesIO(), (X,)) == {}
+
+
+@pytest.mark.parametrize("is_outermost", [False, True])
+def test_dataclasses_with_slots_and_operators(is_outermost):
+    class Vector:
+        x: float
+
+        def __add__(self, other: "Vector"):
+            return type(self)(self.x + other.x) if hasattr(other, "x") else NotImplemented
+
+        def where(self):
+            return self.x, is_scripting()
+
+    record = dataclasses.dataclass(slots=True, frozen=True)
+    cls = script(record(Vector)) if is_outermost else record(script(Vector))
+    assert (cls(1.0) + cls(2.0)).where() == (3.0, True) and cls(1.0).__add__(1) is NotImplemented
+
+
+def test_hooks_abstract_methods_and_cached_properties():
+    @script(optimize=False)
+    class Base(abc.ABC):
+        def __init_subclass__(cls, tag):
+            cls.tag = tag
+
+        @abc.abstractmethod
+        def run(self): ...
+
+        @functools.cached_property
+        def where(self):
+            return [is_scripting()]
+
+    class Partial(Base, tag=1):
+        pass
+
+    class Whole(Base, tag=2):
+        def run(self):
+            return self.tag
+
+    assert inspect.isabstract(Partial)
+    assert (whole := Whole()).run() == 2 and whole.where is whole.where and whole.where == [True]
+
+
+def test_arguments_are_kept_as_they_are():
+    @script(optimize=False)
+    class Holder:
+        def keep(self, value):
+            self.value = value
+            return value
+
+    for value in (recursive.Parameter(X), script(Smoother(0.5)), script(Plain.twice)):
+        assert (holder := Holder()).keep(value) is value and holder.value is value
+
+
+def test_a_method_that_cannot_compile_runs_as_python_with_a_warning():
+    namespace = {"__name__": __name__}
+    exec("class Typed:\n    def run(self): return 1", namespace)
+    with pytest.warns(CompilerWarning, match="no source"):
+        assert script(namespace["Typed"])().run() == 1
+    assert namespace["Typed"]().run() == 1
+    with pytest.raises(CompileError, match="no source"):
+        script(require_native=True)(namespace["Typed"])().run()
+
+
+def test_options_as_a_decorator():
+    @script(require_native=True)
+    def show(x):
+        print(x)
+
+    class Model:
+        @script(require_native=True)
+        def inner(self, x):
+            return x + 1
+
+        @script
+        def outer(self, x):
+            return self.inner(x) * 2
+
+    with pytest.raises(CompileError, match="require_native"):
+        show(1)
+    assert explain(Model().outer, 1).fully_native and Model().outer(1) == 4
+    assert isinstance(Model.outer, recursive.ScriptFunction) and Model.outer.misses == 1
+    with pytest.raises(CompileError, match="no method `missing`"):
+        script(methods=["missing"])(Model)
+    with pytest.raises(ArgumentError, match="needs an instance"):
+        script(Model, example_inputs=(1,))
+
+
+def test_a_class_that_is_sent_by_value_takes_its_source_along(monkeypatch):
+    cloudpickle = pytest.importorskip("cloudpickle")
+    text = "class Cell:\n    def run(self, x):\n        return x + 1\n"
+    monkeypatch.setitem(linecache.cache, "<cell>", (0, None, text.splitlines(True), "<cell>"))
+    exec(compile(text, "<cell>", "exec"), namespace := {"__name__": "__main__"})
+    sent = cloudpickle.dumps(script(namespace["Cell"])())
+    del linecache.cache["<cell>"]
+    assert explain((cell := pickle.loads(sent)).run, 1).fully_native and cell.run(1) == 2

@@ -68,6 +68,8 @@ class Rules:
 
 @dataclass(frozen=True)
 class RolledLoop:
+    """An open loop that stays a loop in the typed graph."""
+
     site: Hashable
     trips: int | None
     counter: Value | None

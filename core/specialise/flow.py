@@ -33,6 +33,8 @@ class Label:
 
 @dataclass(slots=True)
 class Mark:
+    """A point that the attempt can roll back to."""
+
     block: Block
     nodes: int
     edges: int

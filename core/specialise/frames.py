@@ -30,6 +30,8 @@ _Rest = Callable[[BaseException | None, object], Any]
 
 @dataclass
 class OpenLoop:
+    """Where the `break` and the `continue` of a generic loop lead."""
+
     done: Label
     next: Label
     remaining: Symbol | None
@@ -80,6 +82,8 @@ class Subroutine:
 
 @dataclass(frozen=True)
 class SavedFrame:
+    """An inlined call in a deopt state: where it resumes, and how to make its live values."""
+
     function: Function
     graph: Graph
     point: ResumePoint

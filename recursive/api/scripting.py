@@ -40,6 +40,8 @@ T = TypeVar("T")
 
 
 class _Keywords(TypedDict, total=False):
+    """The options of `script`."""
+
     methods: Iterable[str] | None
     example_inputs: Any
     optimize: bool

@@ -71,6 +71,8 @@ def draft_of(scripted: Any) -> Draft:
 
 @dataclass
 class Draft:
+    """The contents of an archive, before they are written."""
+
     root: Saved
     items: list[Saved]
     members: dict[str, bytes]

@@ -45,6 +45,8 @@ Omitted = Mapping[int, tuple[tuple[int, ...], np.dtype[Any]]]
 
 
 class _Template(NamedTuple):
+    """A loaded program, which later tasks copy in place of loading it again."""
+
     scripted: Any
     """None for a program whose copies would not be independent."""
     buffers: list[Array]

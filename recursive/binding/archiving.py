@@ -1,4 +1,8 @@
-"""The hooks by which scripted objects are saved and pickled. `recursive.archive` sets them."""
+"""The hooks by which scripted objects are saved and pickled. `recursive.archive` sets them.
+
+A module pickles itself as an archive, and an archive loads as a module, so one of the two has to be
+bound late. A session cannot be handed these: calling a subclass of `ScriptModule` makes one here.
+"""
 
 from __future__ import annotations
 

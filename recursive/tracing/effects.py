@@ -30,6 +30,8 @@ _INTERCEPTED = ("numpy", "random", "scipy")
 
 @dataclass(frozen=True)
 class Effects:
+    """What one recorded call may do besides giving its result."""
+
     written: Sequence[Any] = ()
     """The operands that it may write to."""
     is_sure: bool = True

@@ -7,35 +7,52 @@ import itertools
 import weakref
 from collections.abc import Collection, Iterable, Iterator
 from types import FunctionType, GeneratorType, ModuleType
+from typing import Any
 
 import numpy as np
 
 from recursive.core.objects.libraries import is_library, is_library_namespace
 from recursive.core.objects.mro import definitions
-from recursive.core.support.reachable import breadth_first
 
-_MAX_SEARCHED = 2000
+MAX_DYING, MAX_DROPPED = 128, 4096
+"""The objects, and the references in them, that native code follows before it gives up."""
+_NEAR = 2000
+_ATOMS = frozenset({bool, bytes, complex, float, int, str, type(None)})
+_OPAQUE = frozenset({FunctionType, ModuleType, np.ndarray})
 
 
 def held_by(objects: Iterable[object], survivors: Collection[int] = ()) -> Iterator[object]:
-    """These, and the nearest of what could die with them. `survivors` are identities."""
-
-    def may_die(subject: object) -> bool:
-        return id(subject) not in survivors and not issubclass(type(subject), type)
-
-    def parts(owner: object) -> list[object]:
-        if not may_die(owner) or type(owner) is ModuleType:
-            return []
-        if type(owner) is FunctionType:
-            return list(owner.__closure__ or ())
-        return [owner.base] if type(owner) is np.ndarray else gc.get_referents(owner)
-
-    return itertools.islice(filter(may_die, breadth_first(objects, parts)), _MAX_SEARCHED)
+    """These and all that could die with them, less numbers and strings. `survivors` are ids."""
+    seen, level = dict.fromkeys(survivors, object()), list(objects)
+    while level:
+        classes = {cls for cls in set(map(type, level)) - _ATOMS if not issubclass(cls, type)}
+        new = {id(it): it for it in level if type(it) in classes and id(it) not in seen}
+        seen.update(new)
+        yield from new.values()
+        level = gc.get_referents(*(it for it in new.values() if type(it) not in _OPAQUE))
+        level += [part for it in new.values() if type(it) in _OPAQUE for part in _parts(it)]
 
 
-def is_watched(subject: object) -> bool:
-    """Whether anyone, even a library, could notice its death."""
-    return bool(weakref.getweakrefcount(subject) or [*definitions(type(subject), "__del__")])
+def _parts(owner: Any) -> Iterable[object]:
+    if type(owner) is FunctionType:
+        return owner.__closure__ or ()
+    return [owner.base] if type(owner) is np.ndarray else ()
+
+
+def watched_among(objects: list[object]) -> list[object]:
+    """Those whose death anyone, even a library, could notice."""
+    classes = {cls for cls in set(map(type, objects)) if [*definitions(cls, "__del__")]}
+    return [it for it in objects if type(it) in classes or weakref.getweakrefcount(it)]
+
+
+def is_near_watched(objects: Iterable[object]) -> bool:
+    """Whether a guard might always find something."""
+    return bool(watched_among([*itertools.islice(held_by(objects), _NEAR)]))
+
+
+def is_too_large_to_search(objects: list[object]) -> bool:
+    """Whether a guard might give up on what `held_by` has found."""
+    return len(objects) >= MAX_DYING or len(gc.get_referents(*objects)) >= MAX_DROPPED
 
 
 def has_finaliser(subject: object) -> bool:

@@ -19,7 +19,13 @@ from recursive.annotations.types import BOOL, DYNAMIC, INT, Instance
 from recursive.core.base.profile import Item
 from recursive.core.declarations import constants_of
 from recursive.core.ir import Node, Value
-from recursive.core.objects.finalisers import has_finaliser, held_by, is_watched
+from recursive.core.objects.finalisers import (
+    has_finaliser,
+    held_by,
+    is_near_watched,
+    is_too_large_to_search,
+    watched_among,
+)
 from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import TypedBuilder
@@ -202,10 +208,13 @@ class Heap:
         Native code would do that at another moment, when the attributes are not yet, or no longer,
         what the finaliser should see. `load` emits what is there at run time, for a guard.
         """
-        if any(map(has_finaliser, held_by(examples, {*map(id, self._loader.roots)}))):
+        dying = [*held_by(examples, {*map(id, self._loader.roots)})]
+        if any(map(has_finaliser, watched_among(dying))):
             raise Unsupported("what this drops has a `__del__` or a weak reference's callback")
         may_guard = self._guards_deaths and self._ir.deopt_state
-        if load and may_guard and not any(map(is_watched, held_by(examples))):
+        if load and may_guard and not is_near_watched(examples):
+            if self._loader.has_exited and is_too_large_to_search(dying):
+                raise Unsupported("what this drops is too large to search for a finaliser")
             self._ir.guard(self._ir.negate(self._ir.emit(objects.IS_WATCHED, [load()], BOOL)))
 
     def write(self, record: Record, field: Field, value: Symbol) -> None:

@@ -162,6 +162,11 @@ class Loader:
         self._tables: dict[Hashable, Value] = {}
         self._survey: dict[type, list[object]] | None = None
 
+    @property
+    def has_exited(self) -> bool:
+        """Whether an earlier plan was retired."""
+        return not self._profile.trusts_examples
+
     def adopt(
         self, pointer: Value, example: Any, path: Hashable, trust: Trust, depth: int = 0
     ) -> Symbol:

@@ -1,5 +1,6 @@
 """A finaliser runs at the assignment that lets go of its object, and sees what Python shows it."""
 
+import functools
 import types
 import weakref
 from collections import deque
@@ -197,3 +198,26 @@ def test_code_that_asks_who_owns_an_array_hears_what_numpy_says():
         return tiled.base is None, spaced.flags.owndata
 
     assert recursive.script(ask)(np.ones((2, 3))) == ask(np.ones((2, 3)))
+
+
+def chain(length, end):
+    return functools.reduce(lambda tail, _: [tail], range(length), end)
+
+
+@pytest.mark.parametrize("is_there_at_first", [False, True])
+@pytest.mark.parametrize(
+    "bury",
+    [
+        lambda it: chain(60, [[it]] * 2),
+        lambda it: chain(2500, it),
+        lambda it: [*map(float, range(5000)), it],
+    ],
+)
+def test_a_finaliser_runs_on_time_however_deep_it_lies(bury, is_there_at_first):
+    def fill(holder, make):
+        holder.held = bury(make())
+
+    scripted = recursive.script(in_attribute)
+    for _ in range(0 if is_there_at_first else 20):
+        scenario(scripted, lambda holder, _: fill(holder, object))
+    assert scenario(scripted, fill) == scenario(in_attribute, fill)

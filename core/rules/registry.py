@@ -25,6 +25,7 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Value
 from recursive.core.library.facts import Fact, find
 from recursive.core.objects.libraries import is_library, user_bases
+from recursive.core.objects.mro import own_members
 from recursive.core.specialise import symbols
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported
@@ -231,7 +232,7 @@ def runs_user_code(symbol: Symbol) -> bool:
         name.startswith("__") and name not in ("__init__", "__new__") and not is_library(member)
         for leaf in leaves(symbol)
         for base in user_bases(symbols.class_of(leaf))
-        for name, member in vars(base).items()
+        for name, member in own_members(base).items()
         if isinstance(member, types.FunctionType)
     )
 

@@ -25,6 +25,7 @@ from recursive.binding.crossing import Crossing
 from recursive.binding.disabling import is_disabled
 from recursive.binding.dispatchers import Dispatcher, OverloadedDispatcher
 from recursive.binding.session import Options, Session
+from recursive.core.backends.llvm.abi import call_without_binding
 from recursive.core.base.tracebacks import tidy
 from recursive.core.objects.directives import is_unused
 from recursive.core.objects.instances import has_only_attributes, is_housekeeping
@@ -334,6 +335,10 @@ class _DecoratedMethod(_Method):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self.definition if instance is None else MethodType(self, instance)
+
+
+call_without_binding(_Method)
+call_without_binding(_DecoratedMethod)
 
 
 class MethodDefinition(ScriptFunction):

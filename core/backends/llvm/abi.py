@@ -138,7 +138,7 @@ ARGUMENT_COUNT = (1 << 63) - 1
 NEVER = -1
 """No version, length or address has this value."""
 
-_HAS_VECTORCALL = 1 << 11
+_HAS_VECTORCALL, _METHOD_DESCRIPTOR = 1 << 11, 1 << 17
 _MEMBER_DEFINITION, _MEMBER_OFFSET = 40, 16
 
 
@@ -189,6 +189,11 @@ def new_builtin(
     held += definition, text
     builtin: Callable[..., Any] = create(id(definition) + PyObject.BYTES, held, None)
     return builtin
+
+
+def call_without_binding(cls: type) -> None:
+    """Let Python call an instance that it finds in a class as it does a function, with `self`."""
+    ctypes.c_ulong.from_address(id(cls) + PyType.FLAGS).value |= _METHOD_DESCRIPTOR
 
 
 def inherit_vectorcall(cls: type) -> None:

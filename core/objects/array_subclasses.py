@@ -83,15 +83,17 @@ class Subclassed:
         if parent is None:
             return plain
         if id(plain) not in instances:
-            instances[id(plain)] = self._wrap(plain, parent), plain
+            instances[id(plain)] = self._wrap(plain, parent, instances), plain
         return instances[id(plain)][0]
 
-    def _wrap(self, plain: Any, parent: Any) -> Any:
+    def _wrap(self, plain: Any, parent: Any, instances: dict[int, Any]) -> Any:
         if parent is self.cls:
             return plain.view(self.cls)
         made = np.ndarray.__array_wrap__(parent, plain)
         if plain.base is not None and _owner(plain) is _owner(parent):
             _rebase(made, parent)
+        elif type(whole := plain.base) is np.ndarray and whole.base is None:  # of a temporary
+            _rebase(made, self(whole, parent, None, instances))
         return made
 
 

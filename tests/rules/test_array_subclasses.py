@@ -369,3 +369,15 @@ def test_a_default_list_is_shared_with_the_next_result():
     del (x := data().view(Noted)).notes
     for y, z in (twice(x), recursive.script(twice, require_native=True)(x)):
         assert y.notes is z.notes
+
+
+def test_the_base_of_a_view_of_a_temporary():
+    def rows(x):
+        doubled = x * 2
+        return doubled[0], doubled, (x + 1)[1]
+
+    x = data().view(Tagged)
+    for function in (rows, recursive.script(rows, require_native=True)):
+        row, doubled, other = function(x)
+        assert row.base is doubled and type(other.base) is Tagged
+        assert other.base.tolist() == (data() + 1).tolist()

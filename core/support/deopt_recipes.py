@@ -13,7 +13,7 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.support.reachable import depth_first
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class RecipeStep:
     """One object of a recipe: a call, or with no function a constant or an input."""
 

@@ -3,9 +3,8 @@
 import ctypes
 
 import numpy as np
-from llvmlite import ir
 
-from recursive.core.backends.llvm import jit
+from recursive.core.backends.llvm import ir, jit
 from recursive.core.backends.llvm.emit import I64, POINTER, Code, Pointer, Strided
 
 DTYPES = [np.dtype(code) for code in "?bBhHiIqQfdfdfd"]
@@ -17,7 +16,7 @@ class Kernel:
     def __init__(self, rng=None, hidden=0.0):
         self.rng, self.hidden = rng or np.random.default_rng(0), hidden
         self.module = ir.Module()
-        function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [POINTER]), "run")
+        function = ir.Function(self.module, "run", ir.VOID, [POINTER])
         self.code = Code(function)
         self.words, self.arrays = [], []
 
@@ -44,7 +43,7 @@ class Kernel:
         return [f.name for f in self.module.functions if not f.name.startswith(("llvm.", "run"))]
 
     def compile(self):
-        self.code.builder.ret_void()
+        self.code.give()
         self.loaded = jit.load(self.module, "run")
         words = (ctypes.c_int64 * len(self.words))(*self.words)
         function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.loaded.address)

@@ -4,9 +4,8 @@ import ctypes
 import functools
 
 import numpy as np
-from llvmlite import ir
 
-from recursive.core.backends.llvm import jit
+from recursive.core.backends.llvm import ir, jit
 from recursive.core.backends.llvm.arithmetic import RuleBuilder
 from recursive.core.backends.llvm.emit import I64, POINTER, Code, Pointer, Reg, llvm_type
 
@@ -20,8 +19,7 @@ class Kernels:
 
     def __init__(self, rules, lanes):
         module, word = ir.Module(), llvm_type(I64)
-        signature = ir.FunctionType(ir.VoidType(), [word, word, POINTER])
-        code = Code(ir.Function(module, signature, "run"))
+        code = Code(ir.Function(module, "run", ir.VOID, [word, word, POINTER]))
         choice, size = (Reg(code, argument, I64) for argument in code.function.args[:2])
         arrays = Pointer(code, code.function.args[2], I64)
         self.lanes, self.kernels = lanes, {}
@@ -31,7 +29,7 @@ class Kernels:
                 result = rule(RuleBuilder(code), *((data + i).load(lanes) for data in inputs))
                 ((arrays + len(dtypes)).load_pointer(result.dtype) + i).store(result)
             self.kernels[key] = number, result.dtype
-        code.builder.ret_void()
+        code.give()
         self.loaded = jit.load(module, "run")
         prototype = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
         self.run = prototype(self.loaded.address)

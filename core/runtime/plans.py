@@ -43,7 +43,7 @@ def analyse(
 
 def build(result: Specialised, crossing: int | None = None) -> Plan:
     """With a `crossing`, the cost of calling it, the plan keeps count of the time that it saves."""
-    # Late, since llvmlite is slow to import.
+    # Late, since `explain` and the exports do without it.
     from recursive.core.backends.cpython.function import compile_graph
 
     name = result.graph.qualified_name

@@ -2,10 +2,9 @@ import functools
 
 import numpy as np
 import pytest
-from llvmlite import ir
 from scalar_kernels import Kernels, assert_identical, random_bits, ulp_errors
 
-from recursive.core.backends.llvm import maths
+from recursive.core.backends.llvm import ir, maths
 from recursive.core.backends.llvm.emit import F32, F64, Code
 
 CASES = [(name, dtype) for name in maths.FUNCTIONS for dtype in (F32, F64)]
@@ -142,7 +141,7 @@ def test_whole_triangles_are_exact(dtype):
 
 
 def test_a_function_is_written_once_for_each_type():
-    code = Code(ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "user"))
+    code = Code(ir.Function(ir.Module(), "user", ir.VOID, []))
     for lanes in (1, 8, 1, 8):
         maths.call("exp", code.constant(1, F32, lanes))
     written = [function.name for function in code.module.functions if function.blocks]

@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import pytest
-from llvmlite import ir
 from scalar_kernels import (
     DTYPES,
     Kernels,
@@ -16,7 +15,7 @@ from scalar_kernels import (
     ulp_errors,
 )
 
-from recursive.core.backends.llvm import jit
+from recursive.core.backends.llvm import ir, jit
 from recursive.core.backends.llvm.arithmetic import RuleBuilder
 from recursive.core.backends.llvm.emit import BOOL, F32, F64, I64, U32, Code, Reg, llvm_type
 from recursive.core.ops import elementwise as ops
@@ -167,7 +166,7 @@ def test_special_functions_match_math(dtype):
 @pytest.mark.parametrize("exponent", [2, 3])
 def test_small_constant_power_is_only_multiplications(dtype, exponent):
     vector = llvm_type(dtype, 8)
-    code = Code(ir.Function(ir.Module(), ir.FunctionType(vector, [vector]), "raised"))
+    code = Code(ir.Function(ir.Module(), "raised", vector, [vector]))
     x = Reg(code, code.function.args[0], dtype, 8)
     code.builder.ret(ops.POWER.scalar(RuleBuilder(code), x, x.like(exponent)).ir)
     (block,) = jit.optimise(str(code.module)).get_function("raised").blocks

@@ -575,7 +575,7 @@ assert abs(recursive.script(Big())(big) - Big().forward(big)) < 1e-12
 print(*sys.modules)
 assert fast(*calls[1]) == plain.forward(*calls[1])
 """
-COMPILER = ["libcst", "llvmlite.ir", "llvmlite.binding"]
+COMPILER = ["libcst", "llvmlite.binding"]
 COMPILER += [f"recursive.core.{name}" for name in ("ir", "frontend", "specialise", "rules")]
 COMPILER += [f"recursive.core.{name}" for name in ("passes", "ops", "backends.cpython.lowering")]
 
@@ -592,4 +592,4 @@ def test_a_warm_process_imports_no_compiler_until_a_side_exit(starts):
 
     assert imported() == {*COMPILER}
     has_own_loader = sys.platform == "linux" and os.uname().machine == "x86_64"
-    assert imported() == (set() if has_own_loader else {"llvmlite.ir", "llvmlite.binding"})
+    assert imported() == (set() if has_own_loader else {"llvmlite.binding"})

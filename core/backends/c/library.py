@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from llvmlite import ir
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array
@@ -21,7 +20,7 @@ from recursive.core.backends.c.signatures import CSignature, signature_of
 from recursive.core.backends.c.static_checks import optimise
 from recursive.core.backends.c.storage import Storage
 from recursive.core.backends.c.unit import BROKEN, FrugalCode, ObjectFile, copy_bytes
-from recursive.core.backends.llvm import jit, optimiser
+from recursive.core.backends.llvm import ir, jit, optimiser
 from recursive.core.backends.llvm.emit import (
     BOOL,
     I32,
@@ -94,7 +93,7 @@ def _emit_method(unit: ObjectFile, name: str, signature: CSignature) -> None:
     phase = (Pointer(code, entry.args[0], I64) + PHASE).load()
     for variant in signature.variants:
         body = new_function(unit.module, f"{name}.{variant.phase}", llvm_type(I32), types)
-        body.args[0].add_attribute("noalias")
+        body.args[0].attribute = "noalias"
         _emit_variant(MethodFrame(FrugalCode(body, unit), unit, variant, signature.outputs))
         with code.when(phase.eq(variant.phase), likely=True):
             code.builder.ret(code.builder.call(body, entry.args))
@@ -124,7 +123,7 @@ def _table(unit: ObjectFile, code: Code, numbers: object) -> Pointer:
 
 def _emit_init(unit: ObjectFile, name: str, state_bytes: int) -> None:
     """Write `_init`. It touches all of the struct, so that no later call waits for a page."""
-    code = Code(new_function(unit.module, name, ir.VoidType(), [POINTER], is_internal=False))
+    code = Code(new_function(unit.module, name, ir.VOID, [POINTER], is_internal=False))
     state, image = Pointer(code, code.function.args[0]), unit.image
     state.clear(state_bytes)
     pieces = _table(
@@ -137,7 +136,7 @@ def _emit_init(unit: ObjectFile, name: str, state_bytes: int) -> None:
     with code.range(0, len(image.relocations)) as i:
         word = state.view(I64) + (relocations + i).load()
         word.store(word.load() + unit.data(code).address)
-    code.builder.ret_void()
+    code.give()
 
 
 def _emit_messages(unit: ObjectFile, name: str) -> None:
@@ -154,12 +153,12 @@ def _emit_messages(unit: ObjectFile, name: str) -> None:
 
 
 def _text(unit: ObjectFile) -> str:
-    """The module as text, without llvmlite's slow escaping of the weights."""
+    """The module as text, with the weights, which NumPy escapes."""
     data = np.frombuffer(unit.image.constants, np.uint8)
     escapes = np.array([b"\\%02X" % byte for byte in range(256)])
     chunks = (
         escapes[part].tobytes().decode() for part in np.array_split(data, 1 + (len(data) >> 20))
     )
     before, after = str(unit.module).split(str(unit.constants), 1)
-    head = f'{unit.constants.get_reference()} = private constant [{len(data)} x i8] c"'
+    head = f'{unit.constants.reference} = private constant [{len(data)} x i8] c"'
     return "".join([before, head, *chunks, f'", align {LINE}\n', after])

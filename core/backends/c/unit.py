@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from llvmlite import ir
-
 from recursive.annotations.types import DType
 from recursive.core.backends.c.image import LINE, aligned
 from recursive.core.backends.c.storage import MAX_STACK_ARRAY, Storage
+from recursive.core.backends.llvm import ir
 from recursive.core.backends.llvm.emit import (
     BOOL,
     I64,
@@ -16,7 +15,6 @@ from recursive.core.backends.llvm.emit import (
     Code,
     Index,
     Pointer,
-    Reg,
     llvm_type,
 )
 
@@ -34,13 +32,13 @@ class ObjectFile:
         self.module, self.storage, self.image = ir.Module(), storage, storage.image
         self.scratch_bytes = self.kernel_bytes = 0
         self.statuses = {message: status for status, message in enumerate(_FIRST_MESSAGES)}
-        self.constants = ir.GlobalVariable(self.module, llvm_type(U8), "data.constant")
+        self.constants = ir.Variable(self.module, "data.constant", llvm_type(U8))
         self._sizes = [self._late(name) for name in ("size.lasting", "size.scratch")]
 
-    def _late(self, name: str) -> ir.GlobalVariable:
+    def _late(self, name: str) -> ir.Variable:
         """A constant that is known only when all has been written."""
-        variable = ir.GlobalVariable(self.module, llvm_type(I64), name)
-        variable.linkage, variable.global_constant = "private", True
+        variable = ir.Variable(self.module, name, llvm_type(I64))
+        variable.linkage, variable.is_constant = "private", True
         return variable
 
     def status(self, message: str) -> int:
@@ -52,7 +50,7 @@ class ObjectFile:
     def scratch_of(self, state: Pointer) -> tuple[Pointer, Pointer]:
         """Where the two start. The caller's struct may have any alignment, as from `malloc`."""
         code = state.code
-        lasting, scratch = (Reg(code, code.builder.load(size), I64) for size in self._sizes)
+        lasting, scratch = (Pointer(code, size, I64).load() for size in self._sizes)
         end = state.view(U8) + lasting
         start = end.aligned(LINE)
         return start, start + scratch
@@ -62,7 +60,7 @@ class ObjectFile:
         self.image.finish()
         sizes = aligned(self.image.size, 8), aligned(self.scratch_bytes)
         for variable, size in zip(self._sizes, sizes, strict=True):
-            variable.initializer = llvm_type(I64)(size)
+            variable.initial = llvm_type(I64)(size)
         passing = sizes[1] + self.kernel_bytes
         return sizes[0] + (passing and passing + LINE)
 

@@ -7,11 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type, Union
 from recursive.core.analysis.queries import array_type, holds_array
-from recursive.core.backends.llvm import abi, ndarrays, values
+from recursive.core.backends.llvm import abi, ir, ndarrays, values
 from recursive.core.backends.llvm.arrays.array_rules import strides_of_view
 from recursive.core.backends.llvm.contexts import BlockContext
 from recursive.core.backends.llvm.emit import BOOL, I32, I64, POINTER, Index, Local, Pointer, Reg
@@ -117,8 +116,8 @@ class Spills:
         if held.ir not in self._positions:
             self._positions[held.ir] = position = len(self._positions)
             self._size = max(self._size, position + 1)
-            self._words.ir.operands = (ir.IntType(32)(self._size),)
-            home = held.ir.parent if isinstance(held.ir, ir.Instruction) else self._start
+            self._words.ir.count = self._size
+            home = held.ir.block if isinstance(held.ir, ir.LocalValue) else self._start
             builder = self._rt.builder
             with builder.goto_block(home if self._is_shared else builder.block):
                 if isinstance(held, Pointer):

@@ -12,8 +12,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from llvmlite import ir
-
 from recursive.annotations.types import DYNAMIC, INT, Array, Singleton
 from recursive.core.analysis import costs, queries
 from recursive.core.analysis.aliases import viewed_array
@@ -21,7 +19,7 @@ from recursive.core.backends.cpython import arena, boxing, free_list
 from recursive.core.backends.cpython.calling import Link, SharedWord
 from recursive.core.backends.cpython.free_list import FreeList
 from recursive.core.backends.cpython.safepoints import Safepoints
-from recursive.core.backends.llvm import abi, ndarrays, pool, pool_state
+from recursive.core.backends.llvm import abi, ir, ndarrays, pool, pool_state
 from recursive.core.backends.llvm.contexts import FunctionContext, LoweringTable
 from recursive.core.backends.llvm.emit import (
     I32,
@@ -333,7 +331,7 @@ class PlanFrame(FunctionContext):
 
     def _branch_off(self, condition: Reg, cold: ir.Block) -> None:
         builder, onward = self.code.builder, self.code.function.append_basic_block()
-        builder.cbranch(condition.ir, cold, onward).set_weights([1, 1 << 20])
+        builder.cbranch(condition.ir, cold, onward, weights=(1, 1 << 20))
         builder.position_at_end(onward)
 
     def _exit_block(self, deopt_state: Value | None) -> ir.Block:
@@ -410,7 +408,7 @@ class PlanFrame(FunctionContext):
             rt.give(_call_and_release(rt, on_exit(), self._exit_arguments, length))
 
         # Only now is the size of the table known.
-        self._slots.ir.operands = (ir.IntType(32)(self.slot_count),)
+        self._slots.ir.count = self.slot_count
         code.builder.position_at_end(self._prologue)
         rt.call("memset", self._slots, code.constant(0, I32), count * 8)
         code.builder.branch(self._start)

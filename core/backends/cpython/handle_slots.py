@@ -13,13 +13,12 @@ from types import MethodType
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
 from recursive.core.backends.cpython import fields
 from recursive.core.backends.cpython.assumptions import are_unchanged
 from recursive.core.backends.cpython.packed_weights import base_of
 from recursive.core.backends.cpython.shortcuts import ENTRY, Access, Shortcut
-from recursive.core.backends.llvm import abi
+from recursive.core.backends.llvm import abi, ir
 from recursive.core.backends.llvm.abi import NdArray, PyObject, PyType
 from recursive.core.backends.llvm.emit import (
     I32,
@@ -84,9 +83,9 @@ class _Slot(Runtime):
         return rt.load()
 
 
-def _variable(module: ir.Module, name: str, kind: ir.Type = POINTER) -> ir.GlobalVariable:
-    variable = ir.GlobalVariable(module, kind, name)
-    variable.linkage, variable.initializer = "internal", ir.Constant(kind, None)
+def _variable(module: ir.Module, name: str, kind: ir.Type = POINTER) -> ir.Variable:
+    variable = ir.Variable(module, name, kind)
+    variable.linkage, variable.initial = "internal", kind(None)
     return variable
 
 
@@ -188,7 +187,7 @@ def _shortcut_for(rt: Runtime, shortcuts: Pointer, name: Pointer) -> Pointer:
     Recent answers are cached. No two states of any dicts have the same version, so one that is
     found under the present version is still held by this dict.
     """
-    found, words = Local(rt.null()), ir.ArrayType(llvm_type(I64), 4 * _CACHED)
+    found, words = Local(rt.null()), ir.array(llvm_type(I64), 4 * _CACHED)
     cache = rt.address_of(_variable(rt.module, "cache", words)).view(I64)
     with rt.when(~shortcuts.is_null, likely=True):
         entry = cache + 4 * (((shortcuts.address ^ name.address) >> 4) & (_CACHED - 1))

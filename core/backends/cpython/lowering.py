@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from llvmlite import ir
-
 from recursive.core.analysis import queries, savings
 from recursive.core.backends.cpython import (
     object_rules,
@@ -17,7 +15,7 @@ from recursive.core.backends.cpython import (
 from recursive.core.backends.cpython.calling import SharedWord
 from recursive.core.backends.cpython.frame import SAFEPOINT_INTERVAL, PlanFrame
 from recursive.core.backends.cpython.memo_tables import MemoTable
-from recursive.core.backends.llvm import plain_rules
+from recursive.core.backends.llvm import ir, plain_rules
 from recursive.core.backends.llvm.arrays import jobs
 from recursive.core.backends.llvm.control_flow import BlockLowering
 from recursive.core.backends.llvm.emit import I64, POINTER, Index, Pointer, new_function

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from recursive.annotations.types import DType, Instance, Scalar
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
-from recursive.core.backends.llvm import abi
+from recursive.core.backends.llvm import abi, ir
 from recursive.core.backends.llvm.emit import BOOL, F32, F64, I32, I64, Index, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, catch, helper, put
 from recursive.core.backends.llvm.values import Held, element_count, flag
@@ -113,7 +111,7 @@ def _distribution(rt: Runtime, name: str, dtype: DType, *arguments: Reg | Pointe
 def _next_double(bitgen: Pointer) -> Reg:
     function = bitgen.pointer_at(abi.BitGenerator.NEXT_DOUBLE)
     code, state = bitgen.code, bitgen.pointer_at(abi.BitGenerator.STATE)
-    return Reg(code, code.call_at(function, ir.DoubleType(), state), F64)
+    return Reg(code, code.call_at(function, ir.DOUBLE, state), F64)
 
 
 @helper(F64)

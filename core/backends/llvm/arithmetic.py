@@ -31,7 +31,7 @@ def apply(code: Code, node: Node, operands: Sequence[Reg]) -> Reg:
     kernel: ScalarBuilder[Reg] = RuleBuilder(code)
     result = op.scalar(kernel, *(operand.splat(lanes) for operand in operands))
     if node.attrs.get("_unpredictable"):  # or LLVM may make a branch of the select again
-        result.ir.set_metadata("unpredictable", result.code.module.add_metadata([]))
+        result.ir.mark("unpredictable")
     if op is elementwise.CAST:
         result = elementwise.cast(result, type.dtype)
     assert isinstance(result, Reg)

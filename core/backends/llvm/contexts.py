@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Generic, TypeVar
 
-from llvmlite import ir
-
 from recursive.annotations.types import Array
 from recursive.core.analysis.aliases import Aliases
+from recursive.core.backends.llvm import ir
 from recursive.core.backends.llvm.emit import I64, Code, Index, Pointer, Reg
 from recursive.core.backends.llvm.values import ArrayValue, Held, Junction
 from recursive.core.ir import Graph, Node, Op, Value

@@ -86,9 +86,8 @@ class BlockLowering(Generic[Where]):
     def _branches(self, node: Node, condition: Reg) -> None:
         builder = self.code.builder
         starts = [self.code.function.append_basic_block() for _ in node.blocks]
-        branch = builder.cbranch(condition.ir, *starts)
-        if node.attrs.get("_likely"):
-            branch.set_weights([1 << 10, 1])
+        weights = (1 << 10, 1) if node.attrs.get("_likely") else None
+        builder.cbranch(condition.ir, starts[0], starts[1], weights)
         for start, block in zip(starts, node.blocks, strict=True):
             builder.position_at_end(start)
             self.block(block)

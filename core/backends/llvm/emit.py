@@ -10,21 +10,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from llvmlite import ir
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DType
+from recursive.core.backends.llvm import ir
 from recursive.core.backends.llvm.instructions import Builder
 from recursive.core.backends.llvm.optimiser import HOT
 
 BOOL, I32, I64, U8, U32, U64, F32, F64 = (
     np.dtype(name) for name in ("?", "i4", "i8", "u1", "u4", "u8", "f4", "f8")
 )
-POINTER, VOID = ir.PointerType(), ir.VoidType()
+POINTER, VOID = ir.POINTER, ir.VOID
 # LLVM may drop or share a call, but not rewrite it: its `exp2(3 * x)` is not `pow(8, x)`.
 _LIBM_ATTRIBUTES = ("nobuiltin", "nounwind", "readnone", "willreturn")
 
@@ -32,16 +31,15 @@ _LIBM_ATTRIBUTES = ("nobuiltin", "nounwind", "readnone", "willreturn")
 @functools.cache
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
     if dtype.kind == "f":
-        element = ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
+        element = ir.FLOAT if dtype.itemsize == 4 else ir.DOUBLE
     else:
-        element = ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
-    return element if lanes == 1 else ir.VectorType(element, lanes)
+        element = ir.integer(1 if dtype.kind == "b" else 8 * dtype.itemsize)
+    return ir.vector(element, lanes)
 
 
 @functools.lru_cache(maxsize=4096)
 def _integer(value: int, dtype: DType) -> ir.Constant:
-    """An integer constant. They are cached, since llvmlite prints each object only once."""
-    return ir.Constant(llvm_type(dtype), value)
+    return llvm_type(dtype)(value)
 
 
 def _stored(dtype: DType) -> DType:
@@ -74,12 +72,11 @@ def _comparison(symbol: str) -> Callable[[Reg, Reg | float], Reg]:
     return emit
 
 
-@dataclass(frozen=True, eq=False)
 class Reg:
-    code: Code
-    ir: Any
-    dtype: DType
-    lanes: int = 1
+    __slots__ = ("code", "dtype", "ir", "lanes")
+
+    def __init__(self, code: Code, ir: Any, dtype: DType, lanes: int = 1) -> None:
+        self.code, self.ir, self.dtype, self.lanes = code, ir, dtype, lanes
 
     def like(self, other: Reg | float) -> Reg:
         """`other` with this value's lanes, and its dtype too if it is a Python number."""
@@ -96,24 +93,23 @@ class Reg:
     def lane(self, index: int) -> Reg:
         if self.lanes == 1:
             return self
-        position = self.code.constant(index, I32).ir
-        return Reg(self.code, self.code.builder.extract_element(self.ir, position), self.dtype)
+        element = self.code.builder.extract_element(self.ir, index, llvm_type(self.dtype))
+        return Reg(self.code, element, self.dtype)
 
     def with_lane(self, index: int, value: Reg) -> Reg:
-        position = self.code.constant(index, I32).ir
-        return self._with(self.code.builder.insert_element(self.ir, value.ir, position))
+        return self._with(self.code.builder.insert_element(self.ir, value.ir, index))
 
     def shuffle(self, picks: Sequence[int], other: Reg | None = None) -> Reg:
         """The chosen lanes of this vector followed by `other`."""
         if len(picks) == 1:
             return self.lane(picks[0])
-        mask = self.code.vector(picks, I32).ir
-        shuffled = self.code.builder.shuffle_vector(self.ir, (other or self).ir, mask)
+        type = llvm_type(self.dtype, len(picks))
+        shuffled = self.code.builder.shuffle_vector(self.ir, (other or self).ir, picks, type)
         return Reg(self.code, shuffled, self.dtype, len(picks))
 
     def any(self) -> Reg:
         """Whether any lane is nonzero."""
-        builder, mask = self.code.builder, ir.IntType(self.lanes)
+        builder, mask = self.code.builder, ir.integer(self.lanes)
         bits = builder.bitcast(self.cast(BOOL).ir, mask)
         return Reg(self.code, builder.icmp_unsigned("!=", bits, mask(0)), BOOL)
 
@@ -129,7 +125,7 @@ class Reg:
             value = (builder.sitofp if source.kind == "i" else builder.uitofp)(self.ir, target)
         elif source.kind == "f":
             value = (builder.fptosi if dtype.kind == "i" else builder.fptoui)(self.ir, target)
-            value = self.code.freeze(value)
+            value = builder.freeze(value)
         elif dtype.itemsize < source.itemsize:
             value = builder.trunc(self.ir, target)
         else:
@@ -143,7 +139,7 @@ class Reg:
 
     def advanced(self, step: int) -> Reg:
         """`self + step`, for a counter that cannot overflow."""
-        return self._with(self.code.builder.add(self.ir, self.like(step).ir, flags=["nsw"]))
+        return self._with(self.code.builder.add_without_overflow(self.ir, self.like(step).ir))
 
     def _with(self, value: Any) -> Reg:
         return Reg(self.code, value, self.dtype, self.lanes)
@@ -195,26 +191,29 @@ class Reg:
 
     def choose(self, chosen: Pointer, otherwise: Pointer) -> Pointer:
         """`select`, between pointers."""
-        return replace(chosen, ir=self.code.builder.select(self.ir, chosen.ir, otherwise.ir))
+        return chosen._with(self.code.builder.select(self.ir, chosen.ir, otherwise.ir))
 
 
 Index = int | Reg
 """A size, stride or position: an int64 at run time, unless it is known."""
 
 
-@dataclass(frozen=True, eq=False)
 class Pointer:
     """An address, to which `+` adds whole elements."""
 
-    code: Code
-    ir: Any
-    dtype: DType = U8
+    __slots__ = ("code", "dtype", "ir")
+
+    def __init__(self, code: Code, ir: Any, dtype: DType = U8) -> None:
+        self.code, self.ir, self.dtype = code, ir, dtype
+
+    def _with(self, value: Any) -> Pointer:
+        return Pointer(self.code, value, self.dtype)
 
     def __add__(self, offset: Index) -> Pointer:
         if isinstance(offset, int) and offset == 0:
             return self
         element = llvm_type(_stored(self.dtype))
-        moved = self.code.builder.gep(self.ir, [self.code.index(offset).ir], source_etype=element)
+        moved = self.code.builder.gep(self.ir, self.code.index(offset).ir, element)
         return Pointer(self.code, moved, self.dtype)
 
     def view(self, dtype: DType) -> Pointer:
@@ -243,7 +242,7 @@ class Pointer:
 
     def load(self, lanes: int = 1) -> Reg:
         stored = _stored(self.dtype)
-        value = self.code.builder.load(self.ir, typ=llvm_type(stored, lanes), align=stored.itemsize)
+        value = self.code.builder.load(self.ir, llvm_type(stored, lanes), align=stored.itemsize)
         return Reg(self.code, value, stored, lanes).cast(self.dtype)
 
     def store(self, value: Reg) -> None:
@@ -262,7 +261,7 @@ class Pointer:
         self.code.run("llvm.prefetch.p0", self, read, keep, data)
 
     def load_pointer(self, dtype: DType = U8) -> Pointer:
-        return Pointer(self.code, self.code.builder.load(self.ir, typ=POINTER), dtype)
+        return Pointer(self.code, self.code.builder.load(self.ir, POINTER), dtype)
 
     def store_pointer(self, value: Pointer) -> None:
         self.code.builder.store(value.ir, self.ir)
@@ -281,7 +280,7 @@ class Local(Generic[Held]):
 
     def get(self) -> Held:
         model = self._model
-        return replace(model, ir=model.code.builder.load(self._address, typ=model.ir.type))
+        return model._with(model.code.builder.load(self._address, model.ir.type))
 
     def set(self, value: Held) -> None:
         self._model.code.builder.store(value.ir, self._address)
@@ -294,7 +293,7 @@ def new_function(
     parameters: Sequence[ir.Type],
     is_internal: bool = True,
 ) -> ir.Function:
-    function = ir.Function(module, ir.FunctionType(returns, parameters), name)
+    function = ir.Function(module, name, returns, parameters)
     function.linkage = "internal" if is_internal else ""
     function.attributes.add("nounwind")
     return function
@@ -309,9 +308,9 @@ class Code:
         """Whether what is emitted now will run many times in a call."""
         self.is_cold = False
         """Whether it will seldom run at all, and had better be short than fast."""
-        self._locals = Builder(function.append_basic_block())
+        function.blocks.append(function.entry)
         self.builder = Builder(function.append_basic_block())
-        self._locals.position_before(self._locals.branch(self.builder.block))
+        Builder(function.entry).branch(self.builder.block)
 
     @property
     def inherited(self) -> Sequence[Pointer]:
@@ -331,7 +330,7 @@ class Code:
 
     def optimise_fully(self) -> None:
         """Ask for all of LLVM's passes."""
-        self.function.attributes.update([HOT])  # `add` takes only those that llvmlite lists
+        self.function.attributes.add(HOT)
 
     def mark_cold(self) -> None:
         """Have this function translated as it stands, which takes a third of the time."""
@@ -341,48 +340,44 @@ class Code:
     def constant(self, value: float, dtype: DType, lanes: int = 1) -> Reg:
         if lanes == 1 and dtype.kind != "f":
             return Reg(self, _integer(int(value), dtype), dtype)
-        return self.vector([value] * lanes, dtype)
+        element = llvm_type(dtype)(float(value) if dtype.kind == "f" else value)
+        spread = element if lanes == 1 else llvm_type(dtype, lanes)([element] * lanes)
+        return Reg(self, spread, dtype, lanes)
 
     def vector(self, values: Sequence[float], dtype: DType) -> Reg:
         convert = float if dtype.kind == "f" else int
-        items = [ir.Constant(llvm_type(dtype), convert(value)) for value in values]
+        items = [llvm_type(dtype)(convert(value)) for value in values]
         lanes = len(items)
-        value = items[0] if lanes == 1 else ir.Constant(llvm_type(dtype, lanes), items)
+        value = items[0] if lanes == 1 else llvm_type(dtype, lanes)(items)
         return Reg(self, value, dtype, lanes)
 
     def index(self, value: Index) -> Reg:
         return value if isinstance(value, Reg) else self.constant(value, I64)
 
     def null(self, dtype: DType = U8) -> Pointer:
-        return Pointer(self, ir.Constant(POINTER, None), dtype)
+        return Pointer(self, POINTER(None), dtype)
 
-    def address_of(self, symbol: ir.GlobalValue) -> Pointer:
-        return Pointer(self, self.builder.bitcast(symbol, POINTER))
+    def address_of(self, symbol: ir.Symbol) -> Pointer:
+        return Pointer(self, symbol)
 
-    def freeze(self, value: Any) -> Any:
-        """Pin down a value that LLVM might treat as poison. llvmlite has no such instruction."""
-        frozen = ir.Instruction(self.builder.block, value.type, "freeze", [value])
-        self.builder._insert(frozen)
-        return frozen
-
-    def reserve(self, type: ir.Type, count: int = 1) -> Any:
-        address = self._locals.alloca(type, size=count)
-        address.type = POINTER
-        return address
+    def reserve(self, type: ir.Type, count: int = 1) -> ir.Alloca:
+        return ir.Alloca(self.function, type, count)
 
     def stack(self, dtype: DType, count: int) -> Pointer:
         """Room for `count` elements, which lasts until the function returns."""
         address = self.reserve(llvm_type(_stored(dtype)), max(count, 1))
-        address.align = 64 if count * dtype.itemsize >= 64 else 8
+        address.alignment = 64 if count * dtype.itemsize >= 64 else 8
         return Pointer(self, address, dtype)
 
     def call_typed(self, name: str, returns: ir.Type, *arguments: Reg | Pointer) -> Any:
         """Call a function of this module or of the process, declaring it if need be."""
         values = [argument.ir for argument in arguments]
-        if not (function := self.module.globals.get(name)):
-            signature = ir.FunctionType(returns, [value.type for value in values])
-            function = ir.Function(self.module, signature, name)
-        return self.builder.call(function, values)
+        return self.builder.call(self._declared(name, returns, values), values)
+
+    def _declared(self, name: str, returns: ir.Type, arguments: Sequence[Any]) -> ir.Function:
+        if isinstance(function := self.module.globals.get(name), ir.Function):
+            return function
+        return ir.Function(self.module, name, returns, [value.type for value in arguments])
 
     def call(self, name: str, *arguments: Reg | Pointer) -> Pointer:
         """Call a C function that returns a pointer."""
@@ -395,18 +390,16 @@ class Code:
         self.call_typed(name, VOID, *arguments)
 
     def call_at(self, address: Pointer, returns: ir.Type, *arguments: Reg | Pointer) -> Any:
-        callee = self.freeze(address.ir)  # llvmlite takes the signature from a typed pointer
-        callee.type = ir.FunctionType(returns, [a.ir.type for a in arguments]).as_pointer()
-        return self.builder.call(callee, [argument.ir for argument in arguments])
+        return self.builder.call_at(address.ir, returns, [argument.ir for argument in arguments])
 
     def give(self, result: Reg | Pointer | int | None = None) -> None:
         """Return. A Python number takes the function's type."""
         if isinstance(result, Reg | Pointer):
             self.builder.ret(result.ir)
         elif result is None:
-            self.builder.ret_void()
+            self.builder.ret()
         else:
-            self.builder.ret(self.function.ftype.return_type(int(result)))
+            self.builder.ret(self.function.returns(int(result)))
 
     def give_if(
         self, condition: Reg, result: Reg | Pointer | int, likely: bool | None = False
@@ -429,7 +422,7 @@ class Code:
         for i in range(model.lanes):
             lane = self.number(name, *(x.lane(i) for x in arguments), dtype=model.dtype)
             model = lane if model.lanes == 1 else model.with_lane(i, lane)
-        self.module.globals[name].attributes.update(_LIBM_ATTRIBUTES)
+        self._declared(name, lane.ir.type, ()).attributes.update(_LIBM_ATTRIBUTES)
         return model
 
     def iterate(self, step: Callable[..., Sequence[Reg]], start: Sequence[Reg]) -> list[Reg]:

@@ -1,118 +1,193 @@
-"""A builder that spells the commonest instructions as it makes them.
-
-llvmlite's own spend most of their time on choosing a name, and on options that we never use.
-"""
+"""The builder, which spells each instruction and adds it to a block."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
-from llvmlite import ir
+from recursive.core.backends.llvm import ir
+from recursive.core.backends.llvm.ir import Block, Instruction, Type, Value, listed
 
-_VOID, _BIT = ir.VoidType(), ir.IntType(1)
+_BIT = ir.integer(1)
 _PREDICATES = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+_WEIGHTS = {None: None, True: (99, 1), False: (1, 99)}
 
 
-class _Spelled(ir.Instruction):  # type: ignore[misc]
-    """An instruction whose text is settled, but for its metadata."""
-
-    def __init__(
-        self, block: ir.Block, type: ir.Type, name: str, text: str, operands: Sequence[Any]
-    ) -> None:
-        self.parent, self.type, self.operands = block, type, operands
-        self._name, self._reference = name, "%" + name
-        self._text = f"%{name} = {text}" if name else text
-
-    def get_reference(self) -> str:
-        return self._reference
-
-    def set_metadata(self, name: str, node: ir.MDValue) -> None:
-        self._text += f", !{name} {node.get_reference()}"
-
-    def set_weights(self, weights: Sequence[int]) -> None:
-        items = ", ".join(f"i32 {weight}" for weight in weights)
-        self._text += f', !prof !{{!"branch_weights", {items}}}'
-
-    def __str__(self) -> str:
-        return self._text
-
-    __repr__ = __str__
-
-
-def _typed(value: Any) -> str:
-    return f"{value.type!s} {value.get_reference()}"
-
-
-def _pair(a: Any, b: Any) -> str:
-    assert a.type is b.type or a.type == b.type, f"{a.type} meets {b.type}"
-    return f"{a.type!s} {a.get_reference()}, {b.get_reference()}"
-
-
-def _aligned(text: str, align: int | None) -> str:
-    return f"{text}, align {align}" if align else text
-
-
-def _binary(opcode: str) -> Callable[..., _Spelled]:
-    def emit(self: Builder, a: Any, b: Any, flags: Sequence[str] = ()) -> _Spelled:
-        return self._emit(a.type, " ".join([opcode, *flags, _pair(a, b)]), a, b)
+def _binary(opcode: str) -> Callable[[Builder, Value, Value], Instruction]:
+    def emit(self: Builder, a: Value, b: Value) -> Instruction:
+        assert a.type is b.type, f"{a.type} meets {b.type}"
+        return self.emit(a.type, f"{opcode} {a.type.text} {a.reference}, {b.reference}")
 
     return emit
 
 
-def _integer_comparison(sign: str) -> Callable[..., _Spelled]:
-    def emit(self: Builder, symbol: str, a: Any, b: Any) -> _Spelled:
-        predicate = sign * (symbol not in ("==", "!=")) + _PREDICATES[symbol]
-        type = ir.VectorType(_BIT, a.type.count) if isinstance(a.type, ir.VectorType) else _BIT
-        return self._emit(type, f"icmp {predicate} {_pair(a, b)}", a, b)
+def _comparison(
+    ordering: str, equality: str
+) -> Callable[[Builder, str, Value, Value], Instruction]:
+    opcodes = {
+        symbol: (equality if symbol in ("==", "!=") else ordering) + predicate
+        for symbol, predicate in _PREDICATES.items()
+    }
+
+    def emit(self: Builder, symbol: str, a: Value, b: Value) -> Instruction:
+        assert a.type is b.type, f"{a.type} meets {b.type}"
+        text = f"{opcodes[symbol]} {a.type.text} {a.reference}, {b.reference}"
+        return self.emit(ir.vector(_BIT, a.type.lanes), text)
 
     return emit
 
 
-class Builder(ir.IRBuilder):  # type: ignore[misc]
-    def __init__(self, block: ir.Block) -> None:
-        super().__init__(block)
-        # One series for the module, since a task takes over the names of the function round it.
-        self._numbers = vars(block.module).setdefault("value_numbers", itertools.count())
+def _conversion(opcode: str) -> Callable[[Builder, Value, Type], Value]:
+    def emit(self: Builder, value: Value, type: Type) -> Value:
+        if value.type is type:
+            return value
+        return self.emit(type, f"{opcode} {value.type.text} {value.reference} to {type.text}")
 
-    def _emit(self, type: ir.Type, text: str, *operands: Any) -> _Spelled:
-        name = "" if type.__class__ is ir.VoidType else f"v{next(self._numbers)}"
-        self._insert(step := _Spelled(self.block, type, name, text, operands))
+    return emit
+
+
+class Builder:
+    def __init__(self, block: Block) -> None:
+        self.block = block
+
+    def position_at_end(self, block: Block) -> None:
+        self.block = block
+
+    @contextmanager
+    def goto_block(self, block: Block) -> Iterator[None]:
+        """Add to another block for a while, before its jump if it has one."""
+        former, self.block = self.block, block
+        jump = block.lines.pop() if block.is_terminated else None
+        yield
+        if jump:
+            block.lines.append(jump)
+        self.block = former
+
+    def emit(self, type: Type, text: str) -> Instruction:
+        step, lines = Instruction(type, self.block), self.block.lines
+        step.line = len(lines)
+        lines.append(text if type is ir.VOID else f"{step.reference} = {text}")
         return step
 
-    def _jump(self, text: str, *operands: Any) -> _Spelled:
-        self._set_terminator(step := _Spelled(self.block, _VOID, "", text, operands))
-        return step
+    # Arithmetic
 
-    add, sub, mul, xor = map(_binary, ("add", "sub", "mul", "xor"))
-    and_, or_, fadd, fsub, fmul = map(_binary, ("and", "or", "fadd", "fsub", "fmul"))
-    icmp_signed, icmp_unsigned = map(_integer_comparison, "su")
+    add, sub, mul, sdiv, udiv = map(_binary, ("add", "sub", "mul", "sdiv", "udiv"))
+    srem, urem, add_without_overflow = map(_binary, ("srem", "urem", "add nsw"))
+    and_, or_, xor, shl, ashr, lshr = map(_binary, ("and", "or", "xor", "shl", "ashr", "lshr"))
+    fadd, fsub, fmul, fdiv, frem = map(_binary, ("fadd", "fsub", "fmul", "fdiv", "frem"))
+    icmp_signed, icmp_unsigned = _comparison("icmp s", "icmp "), _comparison("icmp u", "icmp ")
+    fcmp_ordered, fcmp_unordered = _comparison("fcmp o", "fcmp o"), _comparison("fcmp u", "fcmp u")
+    trunc, sext, zext, bitcast = map(_conversion, ("trunc", "sext", "zext", "bitcast"))
+    fptrunc, fpext, sitofp, uitofp = map(_conversion, ("fptrunc", "fpext", "sitofp", "uitofp"))
+    fptosi, fptoui = map(_conversion, ("fptosi", "fptoui"))
+    ptrtoint, inttoptr = map(_conversion, ("ptrtoint", "inttoptr"))
 
-    def gep(self, base: Any, indices: Sequence[Any], *, source_etype: ir.Type) -> _Spelled:
-        (index,) = indices
-        text = f"getelementptr {source_etype!s}, {_typed(base)}, {_typed(index)}"
-        return self._emit(base.type, text, base, index)
+    def fneg(self, value: Value) -> Instruction:
+        return self.emit(value.type, f"fneg {listed([value])}")
 
-    def load(self, address: Any, *, typ: ir.Type = None, align: int | None = None) -> _Spelled:
-        type = address.type.pointee if typ is None else typ
-        return self._emit(type, _aligned(f"load {type!s}, {_typed(address)}", align), address)
+    def freeze(self, value: Value) -> Instruction:
+        """Pin down a value that LLVM might treat as poison."""
+        return self.emit(value.type, f"freeze {listed([value])}")
 
-    def store(self, value: Any, address: Any, align: int | None = None) -> _Spelled:
-        text = _aligned(f"store {_typed(value)}, {_typed(address)}", align)
-        return self._emit(_VOID, text, value, address)
+    def select(self, condition: Value, chosen: Value, otherwise: Value) -> Instruction:
+        return self.emit(chosen.type, f"select {listed([condition, chosen, otherwise])}")
 
-    def call(self, callee: Any, arguments: Sequence[Any]) -> _Spelled:
-        signature = callee.function_type
+    def extract_value(self, structure: Value, position: int, type: Type) -> Instruction:
+        return self.emit(type, f"extractvalue {listed([structure])}, {position}")
+
+    def extract_element(self, vector: Value, lane: int, type: Type) -> Instruction:
+        return self.emit(type, f"extractelement {listed([vector])}, i32 {lane}")
+
+    def insert_element(self, vector: Value, value: Value, lane: int) -> Instruction:
+        return self.emit(vector.type, f"insertelement {listed([vector, value])}, i32 {lane}")
+
+    def shuffle_vector(self, a: Value, b: Value, picks: Sequence[int], type: Type) -> Instruction:
+        mask = ", ".join([f"i32 {pick}" for pick in picks])
+        return self.emit(type, f"shufflevector {listed([a, b])}, <{len(picks)} x i32> <{mask}>")
+
+    # Memory
+
+    def gep(self, base: Value, index: Value, element: Type) -> Instruction:
+        operands = f"ptr {base.reference}, {index.type.text} {index.reference}"
+        return self.emit(ir.POINTER, f"getelementptr {element.text}, {operands}")
+
+    def load(self, address: Value, type: Type, align: int = 0) -> Instruction:
+        text = f"load {type.text}, ptr {address.reference}"
+        return self.emit(type, f"{text}, align {align}" if align else text)
+
+    def load_as(self, value: Value, address: Value) -> None:
+        """Give the name of another function's value to what is loaded."""
+        self.block.lines.append(f"{value.reference} = load {value.type}, ptr {address.reference}")
+
+    def store(self, value: Value, address: Value, align: int = 0) -> None:
+        text = f"store {value.type.text} {value.reference}, ptr {address.reference}"
+        self.block.lines.append(f"{text}, align {align}" if align else text)
+
+    def load_atomic(self, address: Value, type: Type) -> Instruction:
+        return self.emit(type, f"load atomic {type}, ptr {address.reference} seq_cst, align 8")
+
+    def atomic_rmw(self, operation: str, address: Value, value: Value) -> Instruction:
+        return self.emit(value.type, f"atomicrmw {operation} {listed([address, value])} seq_cst")
+
+    # Control
+
+    def call(self, callee: ir.Function, arguments: Sequence[Value]) -> Instruction:
         # LLVM's verifier would let this pass.
-        assert signature.args == tuple([it.type for it in arguments]), f"a call of {signature}"
-        listed, type = ", ".join(map(_typed, arguments)), signature.return_type
-        text = f"call {type!s} {callee.get_reference()}({listed})"
-        return self._emit(type, text, callee, *arguments)
+        assert callee.parameters == tuple([it.type for it in arguments]), f"a call of {callee.name}"
+        return self.call_at(callee, callee.returns, arguments)
 
-    def branch(self, target: ir.Block) -> _Spelled:
-        return self._jump(f"br label {target.get_reference()}", target)
+    def call_at(self, address: Value, returns: Type, arguments: Sequence[Value]) -> Instruction:
+        return self.emit(returns, f"call {returns.text} {address.reference}({listed(arguments)})")
 
-    def cbranch(self, condition: Any, then: ir.Block, otherwise: ir.Block) -> _Spelled:
-        labels = f"label {then.get_reference()}, label {otherwise.get_reference()}"
-        return self._jump(f"br {_typed(condition)}, {labels}", condition, then, otherwise)
+    def _terminate(self, text: str) -> None:
+        assert not self.block.is_terminated
+        self.block.lines.append(text)
+        self.block.is_terminated = True
+
+    def ret(self, value: Value | None = None) -> None:
+        self._terminate(f"ret {listed([value])}" if value else "ret void")
+
+    def unreachable(self) -> None:
+        self._terminate("unreachable")
+
+    def branch(self, target: Block) -> None:
+        self._terminate(f"br label %{target.label}")
+
+    def cbranch(
+        self, condition: Value, then: Block, otherwise: Block, weights: Sequence[int] | None = None
+    ) -> None:
+        assert condition.type is _BIT, f"a branch on {condition.type}"
+        text = f"br i1 {condition.reference}, label %{then.label}, label %{otherwise.label}"
+        if weights:
+            text += f', !prof !{{!"branch_weights", i32 {weights[0]}, i32 {weights[1]}}}'
+        self._terminate(text)
+
+    @contextmanager
+    def if_then(self, condition: Value, likely: bool | None = None) -> Iterator[None]:
+        function = self.block.function
+        then, end = function.append_basic_block(), function.append_basic_block()
+        self.cbranch(condition, then, end, _WEIGHTS[likely])
+        self.block = then
+        yield
+        self._go_on_at(end)
+
+    @contextmanager
+    def if_else(
+        self, condition: Value, likely: bool | None = None
+    ) -> Iterator[tuple[AbstractContextManager[None], AbstractContextManager[None]]]:
+        """Gives a context for each arm."""
+        then, otherwise, end = (self.block.function.append_basic_block() for _ in range(3))
+        self.cbranch(condition, then, otherwise, _WEIGHTS[likely])
+        yield self._arm(then, end), self._arm(otherwise, end)
+        self.block = end
+
+    @contextmanager
+    def _arm(self, start: Block, end: Block) -> Iterator[None]:
+        self.block = start
+        yield
+        self._go_on_at(end)
+
+    def _go_on_at(self, end: Block) -> None:
+        if not self.block.is_terminated:
+            self.branch(end)
+        self.block = end

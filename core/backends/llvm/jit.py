@@ -11,10 +11,9 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
-from llvmlite import ir
 
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.core.backends.llvm import optimiser
+from recursive.core.backends.llvm import ir, optimiser
 from recursive.core.backends.llvm.linker import Import, Loaded, link
 from recursive.core.support import disk
 from recursive.core.support.locking import COMPILER
@@ -104,8 +103,7 @@ def _object_code(text: str, digest: bytes) -> bytes:
 def load(module: ir.Module, *exports: str, imports: Iterable[Import] = ()) -> Loaded:
     """Compile `module`, or find it compiled, and empty it."""
     text = str(module)
-    for block in (block for function in module.functions for block in function.blocks):
-        block.instructions.clear()  # megabytes, in cycles that the collector would find late
+    module.clear()
     digest = hashlib.sha256(text.encode()).digest()
     with COMPILER:
         return link(_object_code(text, digest), exports, tuple(imports))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from llvmlite import ir
-
-from recursive.core.backends.llvm import values
+from recursive.core.backends.llvm import ir, values
 from recursive.core.backends.llvm.arrays import array_rules, compress, jobs, partials, stores, tiles
 from recursive.core.backends.llvm.contexts import BlockContext, FunctionContext, LoweringTable
 from recursive.core.backends.llvm.emit import BOOL, I64, U64, Local, Reg, llvm_type
@@ -86,7 +84,7 @@ def _exit(frame: FunctionContext, node: Node) -> None:
 def _checked(frame: FunctionContext, node: Node) -> Held:
     code, (a, b, deopt_state) = frame.code, node.inputs
     name = f"llvm.s{node.attrs['operation']}.with.overflow.i64"
-    returns = ir.LiteralStructType([llvm_type(I64), llvm_type(BOOL)])
+    returns = ir.structure(number := llvm_type(I64), flag := llvm_type(BOOL))
     pair = code.call_typed(name, returns, frame.reg(a), frame.reg(b))
-    frame.exit_if(Reg(code, code.builder.extract_value(pair, 1), BOOL), deopt_state)
-    return Reg(code, code.builder.extract_value(pair, 0), I64)
+    frame.exit_if(Reg(code, code.builder.extract_value(pair, 1, flag), BOOL), deopt_state)
+    return Reg(code, code.builder.extract_value(pair, 0, number), I64)

@@ -19,10 +19,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from llvmlite import ir
-
-from recursive.core.backends.llvm import emit, jit, pool_state
+from recursive.core.backends.llvm import emit, ir, jit, pool_state
 from recursive.core.backends.llvm.emit import I32, I64, POINTER, VOID, Code, Local, Pointer, Reg
+from recursive.core.backends.llvm.instructions import Builder
 from recursive.core.backends.llvm.linker import Import, Loaded
 from recursive.core.support import threads
 
@@ -69,12 +68,12 @@ class _Pool:
         return self._start + word
 
     def peek(self, word: _Word) -> Reg:
-        value = self.code.builder.load_atomic(self[word].ir, "seq_cst", 8, typ=_WORD)
+        value = self.code.builder.load_atomic(self[word].ir, _WORD)
         return Reg(self.code, value, I64)
 
     def update(self, operation: str, place: Pointer, amount: int) -> Reg:
         """Atomically. Gives what was there before."""
-        before = self.code.builder.atomic_rmw(operation, place.ir, _WORD(amount), "seq_cst")
+        before = self.code.builder.atomic_rmw(operation, place.ir, _WORD(amount))
         return Reg(self.code, before, I64)
 
     def nanoseconds(self) -> Reg:
@@ -90,8 +89,7 @@ class _Pool:
 
 
 def _external(code: Code, name: str) -> Pointer:
-    found = code.module.globals.get(name) or ir.GlobalVariable(code.module, _WORD, name)
-    found.type = POINTER
+    found = code.module.globals.get(name) or ir.Variable(code.module, name, _WORD)
     return Pointer(code, found, I64)
 
 
@@ -113,7 +111,7 @@ def _work(pool: _Pool, own: Reg) -> None:
 
 
 def _emit_worker(module: ir.Module) -> ir.Function:
-    function = ir.Function(module, ir.FunctionType(POINTER, [POINTER]), "worker")
+    function = ir.Function(module, "worker", POINTER, [POINTER])
     pool = _Pool(code := Code(function))
     own, seen = Pointer(code, function.args[0]).address, Local(code.index(0))
 
@@ -199,8 +197,9 @@ def _memory(pool: _Pool, size: Reg, is_kept: Reg) -> Iterator[Pointer]:
 
 def _emit_run(module: ir.Module) -> None:
     worker = _emit_worker(module)
-    signature = ir.FunctionType(emit.llvm_type(I32), [POINTER, POINTER, _WORD, _WORD, _WORD])
-    function = ir.Function(module, signature, RUN)
+    function = ir.Function(
+        module, RUN, emit.llvm_type(I32), [POINTER, POINTER, _WORD, _WORD, _WORD]
+    )
     pool = _Pool(code := Code(function))
     task, context = (Pointer(code, argument) for argument in function.args[:2])
     count, scratch_bytes, is_large = (Reg(code, argument, I64) for argument in function.args[2:])
@@ -234,30 +233,17 @@ def machine_code() -> Loaded:
 
 
 def new_task(code: Code) -> ir.Function:
-    """A function that `run` can call. No name in it is also a name in `code`."""
+    """A function that `run` can call."""
     parameters = POINTER, _WORD, POINTER
-    task = emit.new_function(code.module, code.module.get_unique_name("task"), VOID, parameters)
-    task.scope = code.function.scope
-    for argument in task.args:
-        argument.name = "argument"
-    return task
+    return emit.new_function(code.module, code.module.get_unique_name("task"), VOID, parameters)
 
 
 def capture(code: Code, task: ir.Function) -> Pointer:
-    """The task's context: a word for each value of `code` that it uses.
-
-    The task loads each under its old name, since llvmlite cannot replace every kind of operand.
-    """
-    steps = [step for block in task.blocks for step in block.instructions]
-    used = [operand for step in steps for operand in step.operands]
-    used += [value for step in steps for value, _ in getattr(step, "incomings", ())]
-    values = dict.fromkeys(v for v in used if isinstance(v, ir.Instruction | ir.Argument))
-    own = {*task.args, *steps}
-    passed = [value for value in values if value not in own]
-    context, start = code.stack(I64, len(passed)), ir.IRBuilder()
-    start.position_at_start(task.entry_basic_block)
-    for position, value in enumerate(passed):
-        code.builder.store(value, (context + position).ir)
-        place = start.gep(task.args[0], [_WORD(position)], source_etype=_WORD)
-        start.load(place, typ=value.type)._name = value.name
+    """The task's context: a word for each value of `code` that it uses, and loads by that name."""
+    passed = task.free_values()
+    context, start = code.stack(I64, len(passed)), Builder(task.entry)
+    with start.goto_block(task.entry):
+        for position, value in enumerate(passed):
+            code.builder.store(value, (context + position).ir)
+            start.load_as(value, start.gep(task.args[0], _WORD(position), _WORD))
     return context

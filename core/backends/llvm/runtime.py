@@ -11,10 +11,8 @@ from collections.abc import Callable, Hashable, Sequence
 from types import BuiltinFunctionType
 from typing import Any, TypeVar, cast
 
-from llvmlite import ir
-
 from recursive.annotations.types import Array, DType
-from recursive.core.backends.llvm import abi, emit, jit
+from recursive.core.backends.llvm import abi, emit, ir, jit
 from recursive.core.backends.llvm.emit import (
     I32,
     I64,
@@ -34,7 +32,7 @@ Build = TypeVar("Build", bound=Callable[..., Any])
 _MORTAL_BELOW = 1 << 29
 
 
-class LlvmModule(ir.Module):  # type: ignore[misc]
+class LlvmModule(ir.Module):
     """A module whose functions have one table."""
 
     def __init__(self) -> None:
@@ -98,7 +96,7 @@ class Runtime(Code):
     def object(self, value: object) -> Pointer:
         """A borrowed reference to a constant."""
         loaded = self.table.pointer_at(abi.PyObject.ITEMS + 8 * self.module.position_of(value))
-        loaded.ir.set_metadata("invariant.load", self.module.add_metadata([]))
+        loaded.ir.mark("invariant.load")
         return loaded
 
     def scratch(self, count: int) -> Pointer:

@@ -17,11 +17,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from llvmlite import ir
-
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Dynamic, Instance, Scalar, Singleton, Type, Union
-from recursive.core.backends.llvm import emit
+from recursive.core.backends.llvm import emit, ir
 from recursive.core.backends.llvm.emit import BOOL, I64, POINTER, Code, Index, Pointer, Reg, Strided
 
 PartName = tuple[str, int]
@@ -230,7 +228,7 @@ class Bundle:
 
     def load(self, words: Pointer) -> list[Held]:
         load, types = self._code.builder.load, enumerate(self.part_types)
-        return self.assemble(load((words + position).ir, typ=part) for position, part in types)
+        return self.assemble(load((words + position).ir, part) for position, part in types)
 
 
 class Junction(Bundle):
@@ -238,8 +236,8 @@ class Junction(Bundle):
 
     def __init__(self, code: Code, types: Sequence[Type]) -> None:
         super().__init__(code, types)
-        self._block = ir.Block(code.function, "")
-        self._phis = [*map(ir.IRBuilder(self._block).phi, self.part_types)]
+        self._block = ir.Block(code.function)
+        self._phis = [ir.Phi(type, self._block) for type in self.part_types]
         self.is_reached = False
 
     def jump(self, values: Sequence[Held]) -> None:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from llvmlite import ir
-
 from recursive.annotations.types import DType
+from recursive.core.backends.llvm import ir
 from recursive.core.backends.llvm.emit import Code, Reg
 from recursive.core.backends.llvm.kernels.axes import Axis, Place
 from recursive.core.backends.llvm.kernels.microkernel import extents, lanes_of, load
@@ -31,9 +29,9 @@ def unchanged(elements: list[Reg]) -> Reg:
 
 def profile(body: Body, operands: Sequence[Place]) -> BodyTraits:
     """Try `body` in a module that is thrown away."""
-    code = Code(ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "trial"))
+    code = Code(ir.Function(ir.Module(), "trial", ir.VOID, []))
     result = body([code.constant(0, operand.dtype) for operand in operands])
-    length = sum(len(block.instructions) for f in code.module.functions for block in f.blocks)
+    length = sum(function.length for function in code.module.functions)
     return BodyTraits(result.dtype, length <= LIGHT_INSTRUCTIONS)
 
 
@@ -44,4 +42,5 @@ def load_operands(operands: Sequence[Place], tile: Sequence[Axis]) -> list[Reg]:
 
 def evaluate(code: Code, body: Body, operands: Sequence[Place], tile: Sequence[Axis]) -> Reg:
     # A body that ignores its operands may answer with a scalar constant from any function.
-    return replace(body(load_operands(operands, tile)), code=code).splat(lanes_of(tile))
+    result = body(load_operands(operands, tile))
+    return Reg(code, result.ir, result.dtype, result.lanes).splat(lanes_of(tile))

@@ -7,8 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from llvmlite import ir
-
+from recursive.core.backends.llvm import ir
 from recursive.core.backends.llvm.emit import VOID, Code, Pointer, Reg, Strided, new_function
 from recursive.core.backends.llvm.kernels.axes import Axis
 
@@ -52,7 +51,7 @@ def call_kernel(
         unique = code.module.get_unique_name(f"kernel.{name}")
         function = new_function(code.module, unique, VOID, [value.ir.type for value in passed])
         if fresh is not None:
-            function.args[number(fresh)].add_attribute("noalias")
+            function.args[number(fresh)].attribute = "noalias"
         inner = code.callee(function)
 
         def parameter(value: Reg | Pointer) -> Reg | Pointer:
@@ -60,8 +59,7 @@ def call_kernel(
 
         emit(inner, *substitute(arguments, parameter))
         inner.give()
-        length = sum(len(block.instructions) for block in function.blocks)
-        is_inlined = elements <= TINY and length <= _MAX_INLINED
+        is_inlined = elements <= TINY and function.length <= _MAX_INLINED
         function.attributes.add("alwaysinline" if is_inlined else "noinline")
         names[signature] = unique
     code.run(names[signature], *passed)

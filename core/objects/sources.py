@@ -30,12 +30,12 @@ class Definition:
     """From `self.x: T = ...` and `self.x = ...  # type: T`. The first for each name counts."""
 
 
-class _SourceFile(NamedTuple):
+class _DigestedText(NamedTuple):
     contents: bytes
     digest: bytes
 
 
-_known: dict[int, _SourceFile] = {}
+_known: dict[int, _DigestedText] = {}
 """By the identity of a code object, because those from different files can be equal."""
 
 
@@ -44,7 +44,7 @@ def digest_of(fn: FunctionType) -> bytes:
     if (key := id(code := fn.__code__)) not in _known:
         file = _file(code.co_filename, fn.__globals__)
         digest = hashlib.sha256(file.digest + ascii(spell(code)).encode()).digest()
-        _known[key] = _SourceFile(file.contents, digest)
+        _known[key] = _DigestedText(file.contents, digest)
         weakref.finalize(code, _known.pop, key, None).atexit = False
     return _known[key].digest
 
@@ -54,20 +54,20 @@ def kept_text(code: CodeType) -> bytes:
     return text.contents if (text := _known.get(id(code))) else b""
 
 
-def _file(path: str, namespace: dict[str, Any]) -> _SourceFile:
+def _file(path: str, namespace: dict[str, Any]) -> _DigestedText:
     if os.path.isfile(path):
         return _read(path, (status := os.stat(path)).st_size, status.st_ctime_ns)
     return _digested("".join(linecache.getlines(path, namespace)).encode(errors="replace"))
 
 
 @functools.lru_cache(maxsize=64)
-def _read(path: str, *version: int) -> _SourceFile:
+def _read(path: str, *version: int) -> _DigestedText:
     with open(path, "rb") as file:
         return _digested(file.read())
 
 
-def _digested(contents: bytes) -> _SourceFile:
-    return _SourceFile(contents, hashlib.sha256(contents).digest())
+def _digested(contents: bytes) -> _DigestedText:
+    return _DigestedText(contents, hashlib.sha256(contents).digest())
 
 
 def spell(constant: Any) -> object:

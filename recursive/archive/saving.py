@@ -43,7 +43,9 @@ _loadable: deque[bytes] = deque(maxlen=64)
 """The digests of drafts that have loaded, so that a module which is sent often is tried once."""
 
 
-def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None) -> Draft:
+def save(
+    scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None
+) -> _UnwrittenArchive:
     """Write an archive. Its draft has a copy's permissions, which the file omits."""
     extras = _checked_extras({} if extra_files is None else extra_files)
     draft = draft_of(scripted)
@@ -51,7 +53,7 @@ def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | Non
     return draft
 
 
-def draft_of(scripted: Any) -> Draft:
+def draft_of(scripted: Any) -> _UnwrittenArchive:
     if issubclass(type(scripted), Handle):
         record = scripted.__record__
         session, target, label = record.session, record.target, str(record.place)
@@ -70,7 +72,7 @@ def draft_of(scripted: Any) -> Draft:
 
 
 @dataclass
-class Draft:
+class _UnwrittenArchive:
     """The contents of an archive, before they are written."""
 
     root: Saved
@@ -86,7 +88,9 @@ class Draft:
         return hashlib.sha256(b"".join(digests) + repr(self.permissions).encode()).digest()
 
 
-def _loadable_draft(session: Session, target: Any, label: str, entries: list[str]) -> Draft:
+def _loadable_draft(
+    session: Session, target: Any, label: str, entries: list[str]
+) -> _UnwrittenArchive:
     """An object that `load` could not make becomes a placeholder, if the entries can do without."""
     draft = _draft(survey := Survey(session, kinds.describe, None), target, label, entries)
     if survey.withholds_state and (constructors := unused_constructors(draft.root)):
@@ -110,7 +114,7 @@ def _loadable_draft(session: Session, target: Any, label: str, entries: list[str
     raise ArchiveError(f"cannot save {path}, since it would not load: {reason}") from error
 
 
-def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> Draft:
+def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> _UnwrittenArchive:
     session = survey.session
     survey.helper(Packages).add_home(target)
     root = survey.item(target, label)
@@ -139,7 +143,7 @@ def _draft(survey: Survey, target: Any, label: str, entries: list[str]) -> Draft
         if len(data) > (MAX_CODE_BYTES if name != container.MANIFEST else container.MAX_JSON_BYTES):
             raise ArchiveError(f"cannot save {label}: {name} is too large, at {len(data)} bytes")
     permissions = _permissions(session.executor.program.sandbox, items)
-    return Draft(root, items, members, survey.buffers, permissions)
+    return _UnwrittenArchive(root, items, members, survey.buffers, permissions)
 
 
 def _check_enums(items: list[Saved]) -> None:

@@ -55,7 +55,7 @@ class Text:
         path = f"<string {next(_numbers)}>"
         self._source = source = source_from_text(textwrap.dedent(text), path)
         needed = _mentioned(scope, text)
-        self._namespace = {**needed, "__name__": "<string>", "__loader__": _Loader(source)}
+        self._namespace = {**needed, "__name__": "<string>", "__loader__": _TextLoader(source)}
         self._tree = parse(source)
 
     def define(self, taken: Container[str], are_global: bool) -> dict[str, Any]:
@@ -101,7 +101,7 @@ class Text:
         return CompileError(span_of(statement, self._source), message)
 
 
-class _Loader:
+class _TextLoader:
     """Keeps the text for as long as its functions live, even if `linecache` is cleared."""
 
     def __init__(self, source: Source) -> None:

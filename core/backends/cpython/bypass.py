@@ -50,7 +50,7 @@ def prepare() -> None:
 
 @functools.cache
 def _code() -> Linked:
-    return _Emitter().emit()
+    return _BypassCode().emit()
 
 
 @functools.cache
@@ -63,7 +63,7 @@ def compactor() -> Callable[..., None]:
     return rt.load().builtin("compact", takes_keywords=False)
 
 
-class _Emitter(Builtin):
+class _BypassCode(Builtin):
     def __init__(self) -> None:
         super().__init__("bypass", Bypass, takes_keywords=False)  # which stands for each link
         self._refusal = self.function.append_basic_block()

@@ -31,7 +31,7 @@ MEMORY_WORDS = 3
 """In which one place in the code remembers where its attribute was."""
 
 
-class _Table(NamedTuple):
+class _DictParts(NamedTuple):
     """The keys and the values of a dict, or of an instance's inline attributes."""
 
     keys: Pointer
@@ -39,8 +39,8 @@ class _Table(NamedTuple):
     """Null if they lie beside the keys."""
 
     @staticmethod
-    def of(mapping: Pointer) -> _Table:
-        return _Table(mapping.pointer_at(PyDict.KEYS), mapping.pointer_at(PyDict.VALUES))
+    def of(mapping: Pointer) -> _DictParts:
+        return _DictParts(mapping.pointer_at(PyDict.KEYS), mapping.pointer_at(PyDict.VALUES))
 
     def place(self, entries: Pointer, position: Reg) -> Pointer:
         """The address of the value for the key at this position."""
@@ -76,7 +76,7 @@ def own_attribute(rt: Runtime, owner: Pointer, name: Pointer) -> Pointer:
 def look_up(rt: Runtime, mapping: Pointer, name: Pointer) -> Pointer:
     """A borrowed reference to what a dict holds under a string, or null."""
     found, is_settled = Local(rt.null()), Local(flag(rt, False))
-    with _probe(rt, _Table.of(mapping), name) as value:
+    with _probe(rt, _DictParts.of(mapping), name) as value:
         found.set(value)
         is_settled.set(flag(rt, True))
     with rt.when(~is_settled.get(), likely=False):
@@ -85,7 +85,7 @@ def look_up(rt: Runtime, mapping: Pointer, name: Pointer) -> Pointer:
 
 
 @contextmanager
-def _probe(rt: Runtime, table: _Table, name: Pointer) -> Iterator[Pointer]:
+def _probe(rt: Runtime, table: _DictParts, name: Pointer) -> Iterator[Pointer]:
     """Search a small dict as CPython does, and run the body with the value or null.
 
     It is not run if some key may equal `name` and is another object.
@@ -228,7 +228,7 @@ def _gives_way(rt: Runtime, member: Pointer) -> Reg:
 
 
 @contextmanager
-def _entries(rt: Runtime, owner: Pointer) -> Iterator[tuple[_Table, Pointer, Reg]]:
+def _entries(rt: Runtime, owner: Pointer) -> Iterator[tuple[_DictParts, Pointer, Reg]]:
     """Run the body if the managed attributes have only strings for keys."""
     with (
         _table_of(rt, owner) as table,
@@ -240,7 +240,7 @@ def _entries(rt: Runtime, owner: Pointer) -> Iterator[tuple[_Table, Pointer, Reg
 
 
 @contextmanager
-def _table_of(rt: Runtime, owner: Pointer) -> Iterator[_Table]:
+def _table_of(rt: Runtime, owner: Pointer) -> Iterator[_DictParts]:
     """Run the body if the managed attributes are in a dict that no one watches, or are inline."""
     fields = owner.pointer_at(abi.PyObject.MANAGED_DICT)
     keys, values = Local(rt.null()), Local(rt.null())
@@ -256,7 +256,7 @@ def _table_of(rt: Runtime, owner: Pointer) -> Iterator[_Table]:
             keys.set(class_of(owner).pointer_at(abi.SHARED_KEYS))
             values.set(inline)
     with rt.when(~keys.get().is_null, likely=True):
-        yield _Table(keys.get(), values.get())
+        yield _DictParts(keys.get(), values.get())
 
 
 def has_no_dict_yet(rt: Runtime, owner: Pointer) -> Reg:
@@ -279,7 +279,7 @@ def compact(rt: Runtime, owner: Pointer) -> None:
         rt.when(~(fields := owner.pointer_at(abi.PyObject.MANAGED_DICT)).is_null, likely=False),
         rt.when(rt.has_class(fields, dict) & fields.number_at(abi.PyObject.REFERENCES).eq(1)),
     ):
-        keys, values = _Table.of(fields)
+        keys, values = _DictParts.of(fields)
         with rt.when(~values.is_null & keys.eq(class_of(owner).pointer_at(abi.SHARED_KEYS))):
             for place, value in [
                 (fields + PyDict.VALUES, rt.null()),

@@ -62,7 +62,7 @@ class _ReadKind(enum.IntEnum):
     ATTRIBUTE, METHOD, CALL = range(3)
 
 
-class _Read(enum.IntEnum):
+class _ReadItem(enum.IntEnum):
     """The items of one entry in the table of a prologue's reads."""
 
     WORDS, FUNCTION, CONSTANTS, LABEL = range(4)
@@ -247,7 +247,7 @@ def _label(node: Node) -> Hashable:
 @helper(Pointer)
 def _read(rt: Runtime, slot: Pointer, read: Pointer, owners: Pointer) -> Pointer:
     """Borrowed from `slot`, or a constant. It is `UNBOUND` if the read fails."""
-    memory, function, constants = (tuple_item(read, field) for field in [*_Read][:3])
+    memory, function, constants = (tuple_item(read, field) for field in [*_ReadItem][:3])
     words = memory.pointer_at(abi.NdArray.DATA, I64)
     owner = (owners.view(I64) + (words + _ReadWord.OWNER).load()).load_pointer()
     kind = (words + _ReadWord.KIND).load()
@@ -294,7 +294,7 @@ def _is_as_noted(
         ):
             is_same.set(flag(rt, False))
             with rt.when(~labels.is_null):
-                rt.number("PySet_Add", labels, tuple_item(read, _Read.LABEL))
+                rt.number("PySet_Add", labels, tuple_item(read, _ReadItem.LABEL))
                 rt.run("PyErr_Clear")
     rt.release(slot.load_pointer())
     return is_same.get()

@@ -81,7 +81,7 @@ class _Review:
         self.words.data[:] = words.data  # at once, as other threads read them
 
 
-class _Table(tuple[Any, ...]):
+class _AssumptionsTable(tuple[Any, ...]):
     """It is pickled as its assumptions, since its addresses are this process's."""
 
     __slots__ = ()
@@ -98,4 +98,4 @@ def table_of(assumptions: Assumptions) -> tuple[object, ...]:
         for namespace, values in assumptions.names.values()
     )
     review()
-    return _Table((review.words, review, namespaces))
+    return _AssumptionsTable((review.words, review, namespaces))

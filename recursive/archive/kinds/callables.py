@@ -139,13 +139,13 @@ def describe_decorated(survey: Survey, fn: FunctionType) -> Json:
     raise Unsavable(f"`{fn.__module__}.{fn.__code__.co_qualname}`, which has no public name")
 
 
-class _Entry(NamedTuple):
+class _CachedCall(NamedTuple):
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
     result: Any
 
 
-def _add_entries(survey: Survey, cache: Saved, waiting: list[_Entry]) -> None:
+def _add_entries(survey: Survey, cache: Saved, waiting: list[_CachedCall]) -> None:
     """What an `lru_cache` holds is state: a result may have been drawn, shared or changed since.
 
     An entry waits until its arguments are known to be ones that loaded code could pass.
@@ -175,7 +175,7 @@ def _can_recur(survey: Survey, argument: Any) -> bool:
     return not is_by_identity or survey.has_met(argument)
 
 
-def _entries(cache: Any) -> Iterator[_Entry]:
+def _entries(cache: Any) -> Iterator[_CachedCall]:
     """Oldest first. Only the garbage collector is shown them."""
     held, options = gc.get_referents(cache), cache.cache_parameters()
     table = next(it for it in reversed(held) if type(it) is dict and it is not vars(cache))
@@ -189,12 +189,12 @@ def _entries(cache: Any) -> Iterator[_Entry]:
         parts = key if type(key) is tuple else (key,)
         count = next((at for at, it in enumerate(parts) if it is marker), None)
         if count is None:
-            yield _Entry(parts[: len(parts) // 2] if options["typed"] else parts, {}, result)
+            yield _CachedCall(parts[: len(parts) // 2] if options["typed"] else parts, {}, result)
             continue
         named = parts[count + 1 :]
         if options["typed"]:  # the class of each argument follows
             named = named[: (len(named) - count) * 2 // 3]
-        yield _Entry(parts[:count], dict(zip(named[::2], named[1::2], strict=True)), result)
+        yield _CachedCall(parts[:count], dict(zip(named[::2], named[1::2], strict=True)), result)
 
 
 def _lru_cache(fields: Fields, inner: Any) -> Making:

@@ -46,7 +46,7 @@ class Unimported:
 
 
 @dataclass(eq=False)
-class _Namespace:
+class _SavedGlobals:
     """The globals that are being saved for one module or fork."""
 
     item: Saved
@@ -57,14 +57,16 @@ class _Namespace:
 class Namespaces:
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
-        self._by_item: dict[Saved, _Namespace] = {}
-        self._by_globals: dict[int, list[_Namespace]] = {}
+        self._by_item: dict[Saved, _SavedGlobals] = {}
+        self._by_globals: dict[int, list[_SavedGlobals]] = {}
         self._constants: dict[int, dict[str, object]] = {}
         self.mentioned: set[str] = set()
         """The attributes and the strings in all the code so far."""
         survey.chores.append(self._add_mentioned)
 
-    def place(self, namespace: dict[str, Any], bound: dict[str, Any], live: set[str]) -> _Namespace:
+    def place(
+        self, namespace: dict[str, Any], bound: dict[str, Any], live: set[str]
+    ) -> _SavedGlobals:
         """The module for a function that needs these globals."""
         options = self._by_globals.setdefault(id(namespace), [])
         if not options:
@@ -99,14 +101,14 @@ class Namespaces:
         return name
 
     def record(self, item: Saved) -> Json:
-        found = self._by_item.setdefault(item, _Namespace(item))
+        found = self._by_item.setdefault(item, _SavedGlobals(item))
         name = _globals_of(item.original).get("__name__")
         return {"kind": "module", "name": str(name), "state": {"members": found.members}}
 
-    def _of(self, module: ModuleType | Fork) -> _Namespace:
+    def _of(self, module: ModuleType | Fork) -> _SavedGlobals:
         return self._by_item[self._survey.described(module)]
 
-    def _add(self, namespace: _Namespace, name: str, value: object) -> None:
+    def _add(self, namespace: _SavedGlobals, name: str, value: object) -> None:
         if name not in namespace.values and _is_member_name(name):
             with self._survey.within(namespace.item):
                 namespace.values[name] = value

@@ -91,7 +91,7 @@ class Aliases:
                 flows.add(result, [result])
         self.roots = flows.roots
         self._shared = self._find_shared(nodes)
-        self.written = {root for node in nodes for root in self.written_by(node)}
+        self.written = set[Value]().union(*map(self.written_by, nodes))
         self.escaping = {
             root
             for node in nodes

@@ -37,6 +37,12 @@ def byte_count(type: Array) -> float:
     return math.prod(sizes) * type.dtype.itemsize if len(sizes) == type.rank else math.inf
 
 
+def may_have_elements(array: Value, count: int) -> bool:
+    """Whether it may have so many, or more."""
+    type = array_type(array)
+    return byte_count(type) >= count * type.dtype.itemsize
+
+
 def has_distinct_elements(type: Array) -> bool:
     """Whether no axis is broadcast."""
     return len(type.layout.order) == sum(size != 1 for size in type.shape)

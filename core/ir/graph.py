@@ -130,6 +130,8 @@ class Node:
 
     def may(self, effect: Effect) -> bool:
         """Whether this node, or one that it holds, may have any of these effects."""
+        if not self.blocks:
+            return bool(self.op.effects & effect)
         return any(node.op.effects & effect for node in self.walk())
 
     def __repr__(self) -> str:
@@ -155,7 +157,8 @@ class Block:
 
     def append(self, node: Node) -> Node:
         node.parent = self
-        node._set_in_graph(self._is_in_graph)
+        if node._is_in_graph != self._is_in_graph:
+            node._set_in_graph(self._is_in_graph)
         self.nodes.append(node)
         return node
 
@@ -171,9 +174,12 @@ class Block:
 
     def replace_nodes(self, nodes: Iterable[Node]) -> list[Node]:
         """Gives the old ones. A new one may come from another block, which must then drop it."""
-        new, old, self.nodes = list(nodes), self.nodes, []
+        new, old = list(nodes), self.nodes
+        self.nodes = new
         for node in new:
-            self.append(node)
+            node.parent = self
+            if node._is_in_graph != self._is_in_graph:
+                node._set_in_graph(self._is_in_graph)
         for node in set(old).difference(new):
             if node.parent is self:
                 node._set_in_graph(False)

@@ -16,7 +16,8 @@ from recursive.core.ops import checks
 
 
 def drop_proved_bounds(graph: Graph) -> None:
-    if not (loops := {n: trips for n in graph.body.walk() if (trips := queries.trips_of(n))}):
+    loops = {n: trips for n in graph.body.walk() if (trips := queries.trips_of(n))}
+    if not any(it.op is checks.POSITION for n in loops for it in queries.counter_of(n).users):
         return
     sizes = Sizes(graph)
 

@@ -13,8 +13,10 @@ A loop always stays, because it may never end.
 
 from __future__ import annotations
 
+import functools
+
 from recursive.core.analysis import queries
-from recursive.core.ir import Block, Effect, Graph, Node, Trait, Value
+from recursive.core.ir import Block, Effect, Graph, Node, Op, Trait, Value
 from recursive.core.ops import control, kernels
 
 
@@ -30,9 +32,7 @@ def _mark(graph: Graph) -> tuple[set[Node], set[Value]]:
             senders.setdefault(receiver, []).append(source)
             if receiver.node is node:  # a scan keeps a parameter only along with its result
                 senders.setdefault(source, []).append(receiver)
-        only_ends_block = Trait.FALLS_THROUGH in node.op.traits
-        is_observable = node.op.effects & Effect.OBSERVABLE and not only_ends_block
-        if is_observable or node.op in (*control.LOOPS, control.SCAN):
+        if _always_stays(node.op):
             pending.append(node)
 
     nodes: set[Node] = set()
@@ -42,15 +42,24 @@ def _mark(graph: Graph) -> tuple[set[Node], set[Value]]:
         if isinstance(item, Value) and item not in values:
             values.add(item)
             pending += senders.get(item, ())
-            pending += [item.node] if item.node else []
+            if item.node:
+                pending.append(item.node)
         elif isinstance(item, Node) and item not in nodes:
             nodes.add(item)
-            pending += [block.terminator for block in item.blocks]
-            pending += [item.parent.owner] if item.parent and item.parent.owner else []
+            for block in item.blocks:
+                pending.append(block.terminator)
+            if item.parent and item.parent.owner:
+                pending.append(item.parent.owner)
             pending += _own_inputs(item)
             if item.op in (control.FOR_RANGE, control.SCAN):
                 pending.append(queries.counter_of(item))
     return nodes, values
+
+
+@functools.cache
+def _always_stays(op: Op) -> bool:
+    is_observable = Trait.FALLS_THROUGH not in op.traits and bool(op.effects & Effect.OBSERVABLE)
+    return is_observable or op in (*control.LOOPS, control.SCAN)
 
 
 def _own_inputs(node: Node) -> tuple[Value, ...]:

@@ -24,7 +24,7 @@ MAX_STATE = 24
 
 
 def join_recurrences(graph: Graph) -> None:
-    blocks = [node.parent for node in graph.body.walk() if node.op in control.LOOPS]
+    blocks = [node.parent for node in graph.body.walk() if _is_recurrence(node)]
     crowded = [block for block in dict.fromkeys(blocks) if block and blocks.count(block) > 1]
     if crowded:
         joiner = _Joiner(graph)

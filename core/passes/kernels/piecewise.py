@@ -21,7 +21,7 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Scalar
 from recursive.core.analysis import queries
 from recursive.core.analysis.aliases import Aliases
-from recursive.core.analysis.queries import array_type, element_type
+from recursive.core.analysis.queries import array_type, element_type, may_have_elements
 from recursive.core.analysis.sizes import Sizes
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ir.clone import Cloner
@@ -41,13 +41,11 @@ MAX_SUBDOMAINS = 16
 
 
 def fuse_through_joins(graph: Graph) -> None:
+    made = [node.result for node in graph.body.walk() if node.op is arrays.EMPTY]
+    if not any(may_have_elements(it, SMALLEST_JOIN) for it in made):
+        return
     sizes = Sizes(graph)
-    large = [
-        node.result
-        for node in graph.body.walk()
-        if node.op is arrays.EMPTY
-        and sizes.estimate(sizes.shape(node.result), SMALLEST_JOIN) >= SMALLEST_JOIN
-    ]
+    large = [it for it in made if sizes.estimate(sizes.shape(it), SMALLEST_JOIN) >= SMALLEST_JOIN]
     refused: set[Node] = set()
     joins = find_joins(large, sizes.forms)
     # In order, since a reader of one join may fill the next.

@@ -33,6 +33,8 @@ class Profile:
     calls_subroutines: bool = True
     texts: dict[str | bytes, None] = field(default_factory=dict)
     """Those from outside the graphs that have been taken for constants. They may be secrets."""
+    varying: tuple[int, ...] = ()
+    """The positions of the arguments that are expected to vary, so are constants in no plan."""
 
     def copy(self) -> Profile:
         return replace(self, _seen=dict(self._seen), texts=dict(self.texts))

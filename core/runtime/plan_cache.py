@@ -89,7 +89,7 @@ class PlanCache(CallSlot):
         disk: DiskCache | None = None,
     ) -> None:
         self._residual, self._shared, self._floor = residual, shared or SharedCache(), floor
-        self._profile = Profile()
+        self._profile = Profile(varying=residual.varying)
         self._disk = disk
         self._rejected: set[int] = set()
         """The digests of the plans that have not paid."""

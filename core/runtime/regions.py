@@ -150,6 +150,19 @@ class Outlined:
         """What these nodes are copies of, less those that outlining added."""
         return tuple(self.origins[node] for node in nodes if node in self.origins)
 
+    def varying(self, outer: Collection[Value]) -> tuple[int, ...]:
+        """The positions of the inputs that follow from a loop's variables, or from `outer`."""
+        loops = (it for it in self.region[0].ancestors() if it.op in control.GENERIC_LOOPS)
+        seeds = {*outer, *(param for loop in loops for param in loop.blocks[0].params)}
+        if not seeds:
+            return ()
+
+        def operands(value: Value) -> list[Value]:
+            return free_values([value.node]) if value.node else []
+
+        sources = (reachable([value], operands) for value in self.inputs)
+        return tuple(i for i, found in enumerate(sources) if not seeds.isdisjoint(found))
+
     def _sort(self, values: Iterable[Value]) -> tuple[list[Value], list[Node]]:
         """Those to pass across, and the nodes of those that are better computed again."""
         passed: list[Value] = []

@@ -50,7 +50,12 @@ class Residual(CallSlot):
         self._regions: dict[Hashable, tuple[Residual, CallSlot]]
         self._regions = origin.parent._regions if origin else {}
         """All those of the function, however deep, so that one outlasts the code that made it."""
-        self.is_dissolved = self._has_run = False
+        self.varying: tuple[int, ...] = ()
+        """The positions of the arguments that change as a loop round the region goes on."""
+        if origin:
+            params = origin.parent.graph.body.params
+            self.varying = origin.outlined.varying([params[i] for i in origin.parent.varying])
+        self.is_dissolved = self._has_run = self._is_outdated = False
         self._follower: CallSlot | None = None
         self._cuts: set[Node] = set()
         self._too_small: set[Region] = set()
@@ -72,6 +77,8 @@ class Residual(CallSlot):
             instead = next((node for node in reversed(own) if node.blocks), own[-1])
             cuts = {node if node in origins else instead for node in cuts}
         self._learn(cuts, [])
+        if not self._origin:
+            self._install()
 
     def _learn(self, cuts: Collection[Node], too_small: list[Region]) -> None:
         if not (self._cuts.issuperset(cuts) and self._too_small.issuperset(too_small)):
@@ -88,7 +95,19 @@ class Residual(CallSlot):
                 small.append(outlined.region)
             parent._learn(outer_cuts, small)
         elif self.is_dissolved:
-            self.function.install(self._cut())
+            self._is_outdated = True
+
+    def _install(self) -> None:
+        """Give a dissolved function its latest cuts. Until then, its old regions serve.
+
+        That waits for one of them to be called again, since many dissolve in a single call.
+        """
+        if self._origin:
+            self._origin.parent._install()
+        elif self._is_outdated:
+            with self.function.program.compiling():
+                self._is_outdated = False
+                self.function.install(self._cut())
 
     def _cut(self) -> Graph:
         from recursive.core.runtime.lifetime_cuts import lifetime_cuts
@@ -147,10 +166,12 @@ class Residual(CallSlot):
     def follow(self, slot: CallSlot) -> Callable[..., Any]:
         """Keep the latest code in a slot that a running frame, perhaps a long loop, still calls."""
         self._follower = slot
+        self._install()
         return self.emit()
 
     def catch_up(self) -> None:
         """Act now on the latest cuts, if this is in use."""
+        self._install()
         if self._has_run and not self.is_dissolved:
             self.emit()
 

@@ -66,8 +66,9 @@ class Target:
         pointers = [ir.prologue.add_param(variable=param.variable) for param in params]
         ir.guard(ir.emit(checks.FLOAT_ERRORS_PASS, [], BOOL))
         ir.guard(ir.emit(checks.ASSUMPTIONS_HOLD, [], BOOL, _assumptions=cx.assumptions))
+        trust = dict.fromkeys(cx.profile.varying, Trust.NEVER)
         return [
-            cx.loader.adopt(pointer, argument, position, Trust.UNTIL_IT_VARIES)
+            cx.loader.adopt(pointer, argument, position, trust.get(position, Trust.UNTIL_IT_VARIES))
             for position, (pointer, argument) in enumerate(zip(pointers, arguments, strict=True))
         ]
 

@@ -5,6 +5,7 @@ import pytest
 from differential import assert_same_behaviour
 
 import recursive
+from recursive.core.runtime import plans
 from recursive.core.specialise import specialiser
 
 
@@ -52,3 +53,20 @@ def test_attempts(method, attempts, monkeypatch):
     monkeypatch.setattr(specialiser, "_attempt", lambda *it: made.append(it) or attempt(*it))
     getattr(recursive.script(Log(), methods=[method]), method).graph_for(*calls()[0])
     assert len(made) == attempts
+
+
+def visits_cells(grid, total):
+    for row, column in sorted({(0, 1), (1, 0), (2, 2)}):
+        seen = {row}
+        for k in range(len(grid)):
+            total += grid[row, k] * grid[k, column]
+        seen.add(column)
+    return total
+
+
+def test_a_region_takes_no_variable_of_a_loop_for_a_constant(monkeypatch):
+    built, build = [], plans.build
+    monkeypatch.setattr(plans, "build", lambda *args: built.append(args[0]) or build(*args))
+    grid = np.arange(9.0).reshape(3, 3)
+    assert recursive.script(visits_cells)(grid, np.float64(0)) == visits_cells(grid, np.float64(0))
+    assert len(built) == 1

@@ -47,9 +47,9 @@ def call(emitter: Emitter, value: Value, callee: ast.expr, arguments: list[Argum
     if isinstance(callee, ast.Attribute):
         return _call_method(emitter, callee, arguments, stubs)
     if stubs and value.node and value.node.op is python.GLOBAL:
-        first, again = emitter.hold(callee)
-        test = syntax.compare(first, "is", emitter.reference(*stubs))
-        return call_with(ast.IfExp(test, again, emitter.resolved(again)), arguments)
+        test, other = emitter.test_identity(callee, *stubs)
+        stub = syntax.usually(test, emitter.reference(*stubs), emitter.resolved(other))
+        return call_with(stub, arguments)
     return call_with(_resolved_method(emitter, callee, stubs), arguments)
 
 
@@ -88,18 +88,17 @@ def _call_expected(
     """A call with a short cut for the library function that the name means now."""
     if not is_library(expected) or holds_user_code(expected) or _may_wrap(expected):
         return call_with(emitter.resolved(callee), arguments)
-    first, again = emitter.hold(callee)
-    test, other = syntax.compare(first, "is", emitter.reference(expected)), emitter.resolved(again)
-    roles = roles_of(expected)
+    test, unexpected = emitter.test_identity(callee, expected)
+    other, roles = emitter.resolved(unexpected), roles_of(expected)
     if not roles or any(keyword in ("*", "**") for keyword, _ in arguments):
         ours = _ours(emitter, emitter.callees.resolve(expected), arguments)
-        return call_with(ast.IfExp(test, emitter.reference(ours), other), arguments)
+        return call_with(syntax.usually(test, emitter.reference(ours), other), arguments)
     ours, adapted = _ours(emitter, expected, arguments), _in_roles(emitter, roles, arguments)
     if adapted != arguments and not _is_large(arguments):
         quick = call_with(emitter.reference(ours), adapted)
         return ast.IfExp(test, quick, call_with(other, arguments))
     ours = ours if adapted == arguments else emitter.callees.adapting(ours, roles)
-    return call_with(ast.IfExp(test, emitter.reference(ours), other), arguments)
+    return call_with(syntax.usually(test, emitter.reference(ours), other), arguments)
 
 
 def _ours(emitter: Emitter, callee: object, arguments: list[Argument]) -> object:
@@ -128,7 +127,7 @@ def _call_method(
     may_compare = callee.attr == "sort" and emitter.concerned(ORDER)
     counts_references = callee.attr == "resize"  # and would find the short cut's
     is_keyed = any(keyword in ("key", "**") for keyword, _ in arguments)
-    plain = _plain_types_with(callee.attr)
+    plain = plain_types_with(callee.attr)
     if (
         _is_large(arguments)
         or may_compare
@@ -163,7 +162,7 @@ def _may_wrap(callee: object) -> bool:
 
 
 @functools.cache
-def _plain_types_with(method: str) -> frozenset[type]:
+def plain_types_with(method: str) -> frozenset[type]:
     """Common library types that have this method, which no instance of them can replace."""
     types = [np.ndarray, np.float64, np.float32, np.int64, np.ufunc, list, dict, set, str, tuple]
     types += [

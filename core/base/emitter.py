@@ -335,6 +335,11 @@ class Emitter(PythonWriter):
         self._overhead += _CLASS_TEST
         return syntax.compare(self.helper(type, value), "in", self.reference(classes))
 
+    def test_identity(self, value: ast.expr, expected: object) -> tuple[ast.expr, ast.expr]:
+        """A test that `value` is the expected object, and an expression for it if that fails."""
+        first, again = self.hold(value)
+        return syntax.compare(first, "is", self.reference(expected)), again
+
     def hold(self, value: ast.expr) -> tuple[ast.expr, ast.expr]:
         """An expression that evaluates `value`, and one that gives the same object afterwards."""
         if isinstance(value, ast.Constant) or (

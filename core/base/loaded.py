@@ -6,7 +6,9 @@ properties or calls, and that spares them most of what the base tier costs.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from types import FunctionType
+from typing import Any
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.datamodel.hooks import Hook, declared
@@ -26,16 +28,23 @@ class Rerouted(Hook):
     """The identity of its `ClassCache`."""
 
     def concerns(self, cls: type) -> bool:
+        if cls is defaultdict:  # whose factory is a stub or a library's
+            return False
         return self.hook.concerns(cls) and not _is_plain_class(cls, self.archive)
 
 
 def is_callable_as_it_is(callee: object, archive: int) -> bool:
-    """A stub that has free variables is slower than looking for its compiled form."""
+    """A stub of a closure is slower than looking for its compiled form."""
     if not (isinstance(callee, type) and is_class(callee)):
-        return _is_plain_stub(callee, archive) and not getattr(callee, "__closure__", None)
+        return _is_plain_stub(callee, archive) and not _is_closure(callee)
     makers = (getattr(callee, name) for name in ("__new__", "__init__"))
-    has_cells = any(fn.__closure__ for maker in makers for fn in user_functions_in(maker))
+    has_cells = any(_is_closure(fn) for maker in makers for fn in user_functions_in(maker))
     return type(callee) is type and _is_plain_class(callee, archive) and not has_cells
+
+
+def _is_closure(stub: Any) -> bool:
+    """A method that only calls `super` is none."""
+    return stub.__code__.co_freevars not in ((), ("__class__",))
 
 
 def _is_plain_class(cls: type, archive: int) -> bool:

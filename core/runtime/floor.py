@@ -17,8 +17,9 @@ import numpy as np
 
 from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.program import Program
-from recursive.core.base.trials import ORIGINAL, WATCHED, Trial
+from recursive.core.base.trials import COMPILED, ORIGINAL, WATCHED, Trial
 from recursive.core.objects.kinds import Kinds, extent_of, instances_near
+from recursive.core.objects.stored import stored_in
 from recursive.core.runtime.negative_cache import BackOff
 from recursive.core.runtime.originals import for_entry
 from recursive.core.support.locking import compiler_at_work, on_demand
@@ -53,7 +54,7 @@ class Floor:
 
     def __init__(self, fn: FunctionType, program: Program, cases: Cases) -> None:
         self._fn, self._program, self._cases = fn, program, cases
-        self._has_settled = False
+        self._has_settled, self._is_loaded = False, stored_in(fn.__globals__) is not None
         self._code, self._cell_count = fn.__code__, len(fn.__closure__ or ())
 
     def run(self, residual: CallSlot, kinds: Kinds, arguments: Sequence[object]) -> Any:
@@ -62,6 +63,8 @@ class Floor:
             if extent >= case.limits.item(position):
                 case.limits[position] = min((extent + 1) * _GROWTH, _MAX_LIMIT)
                 case.reopen()
+        if self._is_loaded:  # so it has no original
+            case.trial.choice = COMPILED
         if case.trial.choice == ORIGINAL:
             return self._original(*arguments[self._cell_count :])
         result = case.trial.watch(residual.run, *arguments)

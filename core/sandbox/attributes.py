@@ -24,6 +24,7 @@ from recursive.core.objects.mro import ABSENT, class_member, definers
 from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import classes, members
 from recursive.core.sandbox.arrays import VIEW
+from recursive.core.sandbox.clearances import Dependents
 from recursive.core.sandbox.members import is_special
 from recursive.core.sandbox.names import home_of, is_own, referent
 from recursive.core.sandbox.proxies import Guarded, GuardedMethod, Inert, Namespace, Proxy, exact
@@ -51,6 +52,8 @@ class AttributePolicy:
         self.restoring: dict[int, list[tuple[Any, list[Any]]]] = {}
         """For each object whose `__setstate__` is running, the dicts that it took as its own."""
         self._guarded: dict[tuple[type, str], Guarded] = {}
+        self._free_on_classes: set[tuple[type, str]] = set()
+        self.method_dependents, self.global_dependents = Dependents(), Dependents()
 
     # Reading
 
@@ -62,15 +65,22 @@ class AttributePolicy:
             self.readable[name].add(cls)
         return is_free
 
+    def is_known_free(self, owner: object, name: object) -> bool:
+        """A quick test for the usual case of `is_free_on`."""
+        return type(name) is str and type(owner) in self.readable.get(name, ())
+
     def is_free_on(self, owner: Any, name: str) -> bool:
-        kind = type(owner)
+        if (kind := type(owner)) in self.readable[name]:
+            return True
         if kind is super:
             return self.is_free(owner.__self_class__, name) and not is_class(owner.__self__)
         if is_class(owner):
-            if name in members.LABELS:
+            if name in members.LABELS or (owner, name) in self._free_on_classes:
                 return True
             is_inherited = _library_definer(owner, name) or class_member(kind, name) is not ABSENT
-            return is_own(owner) and not is_inherited and _may_be_own(name)
+            if is_free := is_own(owner) and not is_inherited and _may_be_own(name):
+                self._free_on_classes.add((owner, name))
+            return is_free
         if kind is types.FunctionType and is_own(owner) and not is_special(name):
             return not name.startswith(_MARKS)
         return self.is_free(kind, name)
@@ -223,12 +233,22 @@ class AttributePolicy:
     def is_freely_written(self, cls: type, name: str) -> bool:
         if cls in self.writable[name]:
             return True
+        self.note_write(cls, name)
         if issubclass(cls, _JUDGED_SINGLY) or self._guards.setter.of(cls, name):
             return False
         is_free = members.is_writable(cls, name) or (_holds_anything(cls) and _may_hide(cls, name))
         if is_free and name != VIEW:  # which has to come to `check_write`
             self.writable[name].add(cls)
         return is_free
+
+    def note_write(self, cls: type, name: str) -> None:
+        """Call before an instance of `cls` may get another value for this attribute."""
+        if issubclass(cls, types.ModuleType):
+            self.global_dependents.revoke_for_good(name)
+        elif issubclass(cls, type) and not self.writable[name]:  # or an instance may hide it
+            self.method_dependents.revoke(name)
+        elif issubclass(cls, type) or _is_method(class_member(cls, name)):
+            self.method_dependents.revoke_for_good(name)
 
     def check_write(self, owner: Any, name: str) -> None:
         """Raise unless any value may be assigned to this attribute, and it may be deleted."""
@@ -298,6 +318,10 @@ def _is_programs(definer: type, name: str) -> bool:
     member = vars(definer)[name]
     is_foreign = type(member) is types.FunctionType and (is_generated(member) or not is_own(member))
     return is_own(definer) and _may_be_own(name) and not is_foreign
+
+
+def _is_method(member: object) -> bool:
+    return callable(member) or type(member) is classmethod
 
 
 def _holds_anything(cls: type) -> bool:

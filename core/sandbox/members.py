@@ -27,6 +27,7 @@ import queue
 import random
 import re
 import statistics
+import string
 import struct
 import sys
 import threading
@@ -206,6 +207,7 @@ _BASES = frozenset[object](
 )
 
 LISTED_CLASSES = frozenset([*_READABLE, threading.local])
+LISTED_NAMES = frozenset[str]().union(*_READABLE.values())
 
 MAY_HOLD_ANYTHING = frozenset(
     [(np.ndarray, "base"), (dataclasses.Field, "default_factory"), (inspect.Parameter, "default")]
@@ -267,6 +269,22 @@ def is_readable(cls: type, name: str) -> bool:
 
 def is_writable(cls: type, name: str) -> bool:
     return any(name in _WRITABLE.get(base, ()) for base in cls.__mro__)
+
+
+@functools.lru_cache(maxsize=256)
+def reads_attributes(template: str) -> bool:
+    """Whether `str.format` would."""
+    return any(
+        "." in (field or "") or reads_attributes(spec or "")
+        for _, field, spec, _ in string.Formatter().parse(template)
+    )
+
+
+def is_plain_format(owner: object, name: str) -> bool:
+    """Whether this is the `format` of a string that gives its guard nothing to check."""
+    with contextlib.suppress(ValueError):
+        return type(owner) is str and name == "format" and not reads_attributes(owner)
+    return False
 
 
 def is_described(cls: type) -> bool:

@@ -43,7 +43,9 @@ def is_within(module: str, package: str) -> bool:
 
 def is_loaded(value: Any) -> bool:
     """Whether this is a function that always runs as generated code, even when Python calls it."""
-    return type(value) is FunctionType and any(k in value.__globals__ for k in (EMISSION, STORED))
+    return type(value) is FunctionType and (
+        EMISSION in value.__globals__ or STORED in value.__globals__
+    )
 
 
 def is_own(value: Any) -> bool:

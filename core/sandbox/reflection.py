@@ -28,6 +28,8 @@ GUARDS = GuardTable()
 
 @GUARDS.function("builtins:getattr")
 def _getattr(sandbox: Sandbox, _: Any, owner: object, name: str, default: Any = ABSENT, /) -> Any:
+    if sandbox.attributes.is_known_free(owner, name):
+        return getattr(owner, name) if default is ABSENT else getattr(owner, name, default)
     try:
         return sandbox.read(owner, name)
     except AttributeError:
@@ -38,6 +40,8 @@ def _getattr(sandbox: Sandbox, _: Any, owner: object, name: str, default: Any = 
 
 @GUARDS.function("builtins:hasattr")
 def _hasattr(sandbox: Sandbox, _: Any, owner: Any, name: str, /) -> bool:
+    if sandbox.attributes.is_known_free(owner, name):
+        return hasattr(owner, name)
     try:
         sandbox.read(owner, name)
     except AttributeError:
@@ -114,19 +118,11 @@ def _methodcaller(sandbox: Sandbox, make: Any, name: str, /, *args: Any, **kwarg
 
 @GUARDS.member(str, "format", "format_map")
 def _format(sandbox: Sandbox, method: Any, template: str, /, *args: Any, **kwargs: Any) -> Any:
-    if not _reads_attributes(template := exact(template)):
+    if not members.reads_attributes(template := exact(template)):
         return method(template, *args, **kwargs)
     if method is str.format_map:
         (kwargs,), args = args, ()
     return _Formatter(sandbox).vformat(_numbered(template, itertools.count()), args, kwargs)
-
-
-@functools.lru_cache(maxsize=256)
-def _reads_attributes(template: str) -> bool:
-    return any(
-        "." in (field or "") or _reads_attributes(spec or "")
-        for _, field, spec, _ in string.Formatter().parse(template)
-    )
 
 
 def _numbered(template: str, numbers: Iterator[int]) -> str:

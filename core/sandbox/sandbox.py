@@ -8,6 +8,7 @@ import importlib
 import importlib.util
 import sys
 import threading
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, Final, NoReturn
@@ -16,6 +17,7 @@ import numpy as np
 
 from recursive.core.base.function import Emission
 from recursive.core.ir import Graph, Node
+from recursive.core.objects.instances import PLAIN
 from recursive.core.objects.introspection import is_class, is_dunder, is_module, is_python_class
 from recursive.core.objects.mro import ABSENT
 from recursive.core.ops import python
@@ -25,7 +27,7 @@ from recursive.core.sandbox.attributes import AttributePolicy
 from recursive.core.sandbox.emitter import ConfinedEmitter
 from recursive.core.sandbox.guards import GuardTable
 from recursive.core.sandbox.members import is_special
-from recursive.core.sandbox.names import SAFE, home_of, is_own, is_within, listed_name
+from recursive.core.sandbox.names import SAFE, home_of, is_loaded, is_own, is_within, listed_name
 from recursive.core.sandbox.proxies import Forbidden, GuardedClass, Inert, Proxy, Stream
 from recursive.core.sandbox.settings import Settings
 from recursive.core.support.errors import ArchiveError
@@ -37,6 +39,7 @@ _FUNCTIONS = (FunctionType, BuiltinFunctionType, type(np.sum), type(np.random.de
 _CYTHON_FUNCTIONS = ("cython_function_or_method", "fused_cython_function")
 _SAFE_PACKAGES = {module.partition(".")[0] for module in SAFE} - {"io", "threading"}
 """The packages whose instances may all be held. The two left out have files and threads."""
+_CONTAINERS = (defaultdict, deque, dict, frozenset, list, set, tuple)
 _HARMLESS_GLOBALS = ("__debug__", "__doc__", "__file__", "__name__")
 _DATA = (bool, bytes, complex, float, int, str, type(None), np.generic, np.ndarray, np.dtype)
 
@@ -55,7 +58,9 @@ class Sandbox:
         self.attributes, self.masking = AttributePolicy(self), Masking(self)
         self.settings = Settings(threading.Event())
         self._admitted: dict[int, tuple[object, object]] = {}
-        """By the identity of a library object: what is held in its place, and the object."""
+        """By the identity of a class or a library's object: what is held for it, and itself."""
+        self.plain_classes: set[type] = {*PLAIN, *_CONTAINERS}
+        """Those whose instances are known to be admitted as they are. The set grows."""
 
     def allows(self, module: str) -> bool:
         return self.is_open or any(is_within(module, package) for package in self.allow)
@@ -114,6 +119,10 @@ class Sandbox:
         if is_special(name) or not name.isidentifier():
             self.require("builtins", f"assign the global `{name}`")
         self.masking.note_names([name])
+        self.attributes.global_dependents.revoke_for_good(name)
+
+    def note_write(self, owner: object, name: str) -> None:
+        self.attributes.note_write(type(owner), name)
 
     def foresee(self, node: Node, subject: object) -> object:
         try:
@@ -146,14 +155,21 @@ class Sandbox:
     # Values
 
     def admit(self, value: Any) -> Any:
+        if (kind := type(value)) in self.plain_classes or kind is MethodType or is_loaded(value):
+            return value
         if known := self._admitted.get(id(value)):
             return known[0]
-        kind = type(value)
         self.masking.note_class(kind)
-        if kind is MethodType or issubclass(kind, (Proxy, *_DATA)):
+        if issubclass(kind, (Proxy, *_DATA)):
             return value
         is_named = kind in _FUNCTIONS or _is_of_cython(kind) or is_class(value) or is_module(value)
-        if is_own(value if is_named else kind) or _is_product(value, self.guards):
+        if is_own(value if is_named else kind):
+            if is_class(value):
+                self._admitted[id(value)] = value, value
+            elif not is_named:
+                self.plain_classes.add(kind)
+            return value
+        if _is_product(value, self.guards):
             return value
         held = self._of_library(value) if is_named else self._of_instance(value)
         if is_named or held is not value:

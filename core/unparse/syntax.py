@@ -83,6 +83,11 @@ def function(name: str, arguments: ast.arguments, body: list[ast.stmt]) -> ast.F
     return ast.FunctionDef(name=name, args=arguments, body=body or [ast.Pass()], **lists)
 
 
+def usually(test: ast.expr, value: ast.expr, otherwise: ast.expr) -> ast.expr:
+    """`value if test else otherwise`, laid out so that `value` needs no jump after it."""
+    return ast.IfExp(ast.UnaryOp(ast.Not(), test), otherwise, value)
+
+
 def locate(tree: Tree, span: Span) -> Tree:
     """Give `span` to all of `tree` that has no position yet."""
     position = {

@@ -31,6 +31,7 @@ from recursive.core.unparse import syntax
 from recursive.core.unparse.writer import call_with
 
 MAX_CODE_BYTES = 1 << 22
+_OF_METHODS, _NO_CLASS = ["__class__"], object()
 _SPREADS: dict[object, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
 
 
@@ -56,6 +57,8 @@ class StoredCode:
         program: Program,
     ) -> None:
         self.run: Callable[..., Any] = self._link_and_run
+        self.run_class: object = _NO_CLASS
+        """For a method that calls `super`, the class that `run` is for."""
         self.listing, self._namespace, self._program = listing, namespace, program
         self._source = source_from_text(listing.text, listing.path)
         if len(listing.lines) != len(self._source.lines) or len(listing.spans) % 4:
@@ -103,15 +106,26 @@ class StoredCode:
         """The compiled function, with the cells of the stub that has made `capture`."""
         if type(capture) is not FunctionType or capture.__globals__ is not self._namespace:
             raise TypeError("only a stub can run stored code")
-        return self._in_scope(self._compiled.instantiate(capture.__closure__ or (), {}))
+        cells = capture.__closure__ or ()
+        if self._free == _OF_METHODS and self.run_class is _NO_CLASS and self._is_loaded:
+            compiled = self._in_scope(self._compiled.closure_like(self.function([*cells])))
+            with self._program.lock:
+                if self.run_class is _NO_CLASS:
+                    self.run, self.run_class = compiled, cells[0].cell_contents
+        return self._in_scope(self._compiled.instantiate(cells, {}))
 
     def _link_and_run(self, /, *args: Any, **kwargs: Any) -> Any:
         """What a stub with no free variables calls at first."""
-        stored, fn = self._namespace[STORED], self.function([])
-        compiled = self._in_scope(self._compiled.closure_like(fn))
-        if not stored.sandbox or stored.facts.marshaller:  # or more code is still to be loaded
+        compiled = self._in_scope(self._compiled.closure_like(self.function([])))
+        if self._is_loaded:
             self.run = compiled
         return compiled(*args, **kwargs)
+
+    @property
+    def _is_loaded(self) -> bool:
+        """Until then, more code may come that needs a scope for its settings."""
+        stored = self._namespace[STORED]
+        return bool(not stored.sandbox or stored.facts.marshaller)
 
     def _in_scope(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
         sandbox = self._namespace[STORED].sandbox
@@ -135,7 +149,12 @@ class StoredCode:
         ]
         stored = syntax.load(key)
         callee = syntax.call(stored, capture) if self._free else syntax.attribute(stored, "run")
-        call = call_with(callee, passed)
+        if self._free == _OF_METHODS:
+            linked = syntax.attribute(stored, "run_class")
+            is_linked = syntax.compare(syntax.load(*self._free), "is", linked)
+            callee = ast.IfExp(is_linked, syntax.attribute(stored, "run"), callee)
+        # Python looks up an attribute faster than a method.
+        call = call_with(ast.NamedExpr(syntax.store("<run>"), callee), passed)
         inner = syntax.function("<inner>", syntax.parameters(signature), [ast.Return(call)])
         outer = syntax.function("<outer>", syntax.positional(self._free), [inner])
         span = _Original(self.listing).at(self.listing.lines[self._definition.lineno - 1])

@@ -6,14 +6,19 @@ rely on it. Testing runs none of the value's own code and consumes no iterator.
 
 from __future__ import annotations
 
+import datetime
 import inspect
+import itertools
+import numbers
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 
 from recursive.annotations.lazy_dataclasses import dataclass
+from recursive.annotations.shapes import Shape, Sizes
 
 
 @dataclass(frozen=True)
@@ -23,23 +28,48 @@ class Mismatch:
     expected: Declared
     found: object
     path: str = ""
-
-    def under(self, step: str) -> Mismatch:
-        return Mismatch(self.expected, self.found, step + self.path)
+    reason: str = ""
+    """What the two types do not show."""
 
     def describe(self, root: str) -> str:
-        return f"{root}{self.path}: expected {self.expected}, found {describe(self.found)}"
+        found = describe(self.found)
+        if isinstance(self.found, np.ndarray) and any(arrays_in(self.expected)):
+            found += f" with shape {self.found.shape}"
+        reason = self.reason and f", {self.reason}"
+        return f"{root}{self.path}: expected {self.expected}, found {found}{reason}"
+
+
+Mismatches = Iterator[Mismatch]
+
+
+def _under(step: str, mismatches: Mismatches) -> Mismatches:
+    return (replace(it, path=step + it.path) for it in mismatches)
 
 
 class Declared:
     """The base of declared types. On its own it admits everything."""
 
-    def mismatch(self, value: Any) -> Mismatch | None:
-        return None
+    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+        """`sizes` gains the named axes of the arrays that fit."""
+        return iter(())
+
+    def mismatch(self, value: Any, sizes: Sizes | None = None) -> Mismatch | None:
+        if isinstance(value, self.sure_classes):
+            return None
+        return next(self.mismatches(value, Sizes() if sizes is None else sizes), None)
 
     @property
     def sure_classes(self) -> tuple[type, ...]:
         """Classes whose every instance fits, likeliest first: a shortcut for hot paths."""
+        return ()
+
+    @property
+    def goes_by_class(self) -> bool:
+        """Whether nearly all that fits is of the `sure_classes`."""
+        return False
+
+    @property
+    def parts(self) -> Iterable[Declared]:
         return ()
 
     def __str__(self) -> str:
@@ -67,8 +97,13 @@ class InstanceOf(Declared):
     def sure_classes(self) -> tuple[type, ...]:
         return _ACCEPTED_AS.get(self.cls, (self.cls,))
 
-    def mismatch(self, value: Any) -> Mismatch | None:
-        return None if isinstance(value, self.sure_classes) else Mismatch(self, value)
+    @property
+    def goes_by_class(self) -> bool:
+        return True
+
+    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+        if not isinstance(value, self.sure_classes):
+            yield Mismatch(self, value)
 
     def __str__(self) -> str:
         return class_name(self.cls)
@@ -79,19 +114,73 @@ NONE = InstanceOf(type(None))
 
 @dataclass(frozen=True)
 class ArrayOf(Declared):
-    """An array whose elements are of one of these NumPy scalar classes."""
+    """An array whose elements have one of these scalar classes or names, if there are any."""
 
     scalars: tuple[type, ...]
+    shape: Shape | None = None
+    dtype_names: frozenset[str] = frozenset()
+    admits_others: bool = False
+    """Whether all that is no `ndarray` passes, as it may be another library's array."""
+    name: str = field(default="", compare=False)
 
-    def mismatch(self, value: Any) -> Mismatch | None:
-        fits = isinstance(value, np.ndarray) and (
-            issubclass(value.dtype.type, self.scalars)
-            or any(_same_storage(value.dtype, scalar) for scalar in self.scalars)
-        )
-        return None if fits else Mismatch(self, value)
+    def takes(self, dtype: np.dtype[Any]) -> bool:
+        if self.dtype_names:
+            return dtype.type.__name__ in self.dtype_names or dtype.name in self.dtype_names
+        if not self.scalars or issubclass(dtype.type, self.scalars):
+            return True
+        return any(_same_storage(dtype, scalar) for scalar in self.scalars)
+
+    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+        if not isinstance(value, np.ndarray):
+            if not self.admits_others:
+                yield Mismatch(self, value)
+            return
+        objection = self.shape.objection(value.shape, sizes) if self.shape else None
+        if objection is not None or not self.takes(value.dtype):
+            yield Mismatch(self, value, reason=f"but {objection}" if objection else "")
 
     def __str__(self) -> str:
-        return f"NDArray[{' | '.join(map(class_name, self.scalars))}]"
+        elements = " | ".join(map(class_name, self.scalars))
+        array = f"NDArray[{elements}]" if elements else "np.ndarray"
+        return self.name or (f"{array} with shape {self.shape}" if self.shape else array)
+
+
+def arrays_in(declared: Declared) -> Iterator[ArrayOf]:
+    if isinstance(declared, ArrayOf):
+        yield declared
+    for part in declared.parts:
+        yield from arrays_in(part)
+
+
+@dataclass(frozen=True)
+class ArrayLike(Declared):
+    """What NumPy reads as data. Anything else it would only wrap in an array of one object."""
+
+    @property
+    def sure_classes(self) -> tuple[type, ...]:
+        dates = datetime.date, datetime.timedelta
+        return np.ndarray, list, tuple, np.generic, numbers.Number, str, bytes, range, *dates
+
+    @property
+    def goes_by_class(self) -> bool:
+        return True
+
+    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+        if isinstance(value, self.sure_classes) or hasattr(type(value), "__getattr__"):
+            return
+        offers = "__array__", "__array_interface__", "__array_struct__", "__buffer__", "__getitem__"
+        if isinstance(value, dict) or not any(_has_member(value, name) for name in offers):
+            try:
+                memoryview(value).release()
+            except TypeError:
+                yield Mismatch(self, value)
+
+    def __str__(self) -> str:
+        return "ArrayLike"
+
+
+def _has_member(value: object, name: str) -> bool:
+    return inspect.getattr_static(value, name, ANYTHING) is not ANYTHING
 
 
 def _same_storage(dtype: np.dtype[Any], scalar: type) -> bool:
@@ -107,14 +196,24 @@ class AnyOf(Declared):
     def sure_classes(self) -> tuple[type, ...]:
         return tuple(cls for member in self.members for cls in member.sure_classes)
 
-    def mismatch(self, value: Any) -> Mismatch | None:
-        deeper = []
+    @property
+    def goes_by_class(self) -> bool:
+        return all(member.goes_by_class for member in self.members)
+
+    @property
+    def parts(self) -> Iterable[Declared]:
+        return self.members
+
+    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+        near = []
         for member in self.members:
-            if (mismatch := member.mismatch(value)) is None:
-                return None
-            if mismatch.path:
-                deeper.append(mismatch)
-        return deeper[0] if len(deeper) == 1 else Mismatch(self, value)
+            found = member.mismatches(value, trial := sizes.copy())
+            if (first := next(found, None)) is None:
+                sizes.update(trial)
+                return
+            if first.path or first.reason:
+                near.append(itertools.chain([first], found))
+        yield from near[0] if len(near) == 1 else [Mismatch(self, value)]
 
     def __str__(self) -> str:
         return " | ".join(map(str, self.members))
@@ -138,11 +237,10 @@ def optional(declared: Declared) -> Declared:
 class OneOfValues(Declared):
     values: tuple[object, ...]
 
-    def mismatch(self, value: Any) -> Mismatch | None:
-        for literal in self.values:
-            if InstanceOf(type(literal)).mismatch(value) is None and value == literal:
-                return None
-        return Mismatch(self, value)
+    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+        alike = (it for it in self.values if not InstanceOf(type(it)).mismatch(value))
+        if not any(value == literal for literal in alike):
+            yield Mismatch(self, value)
 
     def __str__(self) -> str:
         return f"Literal[{', '.join(map(repr, self.values))}]"
@@ -153,15 +251,18 @@ class CollectionOf(Declared):
     cls: type
     item: Declared
 
-    def mismatch(self, value: Any) -> Mismatch | None:
+    @property
+    def parts(self) -> Iterable[Declared]:
+        return (self.item,)
+
+    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
         if not isinstance(value, self.cls):
-            return Mismatch(self, value)
-        if isinstance(value, (list, tuple, set, frozenset, deque)):
+            yield Mismatch(self, value)
+        elif isinstance(value, (list, tuple, set, frozenset, deque)) and self.item is not ANYTHING:
             sure = self.item.sure_classes
             for index, item in enumerate(value):
-                if not isinstance(item, sure) and (mismatch := self.item.mismatch(item)):
-                    return mismatch.under(f"[{index}]")
-        return None
+                if not isinstance(item, sure):
+                    yield from _under(f"[{index}]", self.item.mismatches(item, sizes))
 
     def __str__(self) -> str:
         return f"{class_name(self.cls)}[{self.item}{', ...' * (self.cls is tuple)}]"
@@ -173,16 +274,20 @@ class MappingOf(Declared):
     key: Declared
     item: Declared
 
-    def mismatch(self, value: Any) -> Mismatch | None:
+    @property
+    def parts(self) -> Iterable[Declared]:
+        return self.key, self.item
+
+    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
         if not isinstance(value, self.cls):
-            return Mismatch(self, value)
-        if isinstance(value, dict):
+            yield Mismatch(self, value)
+        elif isinstance(value, dict):
+            sure_keys, sure_items = self.key.sure_classes, self.item.sure_classes
             for key, item in dict.items(value):
-                if mismatch := self.key.mismatch(key):
-                    return mismatch.under(f" (key {key!r})")
-                if mismatch := self.item.mismatch(item):
-                    return mismatch.under(f"[{key!r}]")
-        return None
+                for it in () if isinstance(key, sure_keys) else self.key.mismatches(key, sizes):
+                    yield replace(it, path=f" (key {key!r}){it.path}")
+                for it in () if isinstance(item, sure_items) else self.item.mismatches(item, sizes):
+                    yield replace(it, path=f"[{key!r}]{it.path}")
 
     def __str__(self) -> str:
         return f"{class_name(self.cls)}[{self.key}, {self.item}]"
@@ -195,14 +300,18 @@ class TupleOf(Declared):
     items: tuple[Declared, ...]
     cls: type[tuple[Any, ...]] = tuple
 
-    def mismatch(self, value: Any) -> Mismatch | None:
+    @property
+    def parts(self) -> Iterable[Declared]:
+        return self.items
+
+    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
         if not isinstance(value, self.cls) or len(value) != len(self.items):
-            return Mismatch(self, value)
+            yield Mismatch(self, value)
+            return
         fields = getattr(self.cls, "_fields", None)
         for index, (declared, item) in enumerate(zip(self.items, value, strict=True)):
-            if mismatch := declared.mismatch(item):
-                return mismatch.under(f".{fields[index]}" if fields else f"[{index}]")
-        return None
+            step = f".{fields[index]}" if fields else f"[{index}]"
+            yield from _under(step, declared.mismatches(item, sizes))
 
     def __str__(self) -> str:
         if self.cls is not tuple:
@@ -218,13 +327,19 @@ class HasKeys(Declared):
     fields: tuple[tuple[str, Declared], ...]
     required: frozenset[str]
 
-    def mismatch(self, value: Any) -> Mismatch | None:
-        if not isinstance(value, dict) or not self.required <= value.keys():
-            return Mismatch(self, value)
+    @property
+    def parts(self) -> Iterable[Declared]:
+        return (declared for _, declared in self.fields)
+
+    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+        if not isinstance(value, dict):
+            yield Mismatch(self, value)
+            return
+        if missing := sorted(self.required - value.keys()):
+            yield Mismatch(self, value, reason=f"which lacks {', '.join(map(repr, missing))}")
         for key, declared in self.fields:
-            if key in value and (mismatch := declared.mismatch(value[key])):
-                return mismatch.under(f"[{key!r}]")
-        return None
+            if key in value:
+                yield from _under(f"[{key!r}]", declared.mismatches(value[key], sizes))
 
     def __str__(self) -> str:
         return self.name
@@ -241,13 +356,16 @@ class HasMembers(Declared):
     name: str
     members: frozenset[str]
 
-    def mismatch(self, value: Any) -> Mismatch | None:
-        if hasattr(type(value), "__getattr__"):
-            return None
-        for member in self.members:
-            if inspect.getattr_static(value, member, self) is self:
-                return Mismatch(self, value)
-        return None
+    def missing_from_class(self, cls: type) -> list[str]:
+        """The members that an instance must hold itself."""
+        if hasattr(cls, "__getattr__"):
+            return []
+        return sorted(self.members.difference(*map(vars, cls.__mro__)))
+
+    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+        wanted = self.missing_from_class(type(value))
+        if missing := [f"`{name}`" for name in wanted if not _has_member(value, name)]:
+            yield Mismatch(self, value, reason=f"which lacks {', '.join(missing)}")
 
     def __str__(self) -> str:
         return self.name

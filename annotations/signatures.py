@@ -5,14 +5,23 @@ from __future__ import annotations
 import ast
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from inspect import Parameter
 from types import FunctionType
 from typing import Any
 
-from recursive.annotations.declared import ANYTHING, CollectionOf, Declared, Mismatch, optional
+from recursive.annotations.declared import (
+    ANYTHING,
+    CollectionOf,
+    Declared,
+    MappingOf,
+    Mismatch,
+    optional,
+)
 from recursive.annotations.hints import HintScope, declare
+from recursive.annotations.installed import is_installed
 from recursive.annotations.lazy_dataclasses import dataclass
+from recursive.annotations.shapes import Sizes
 
 
 @dataclass(frozen=True)
@@ -22,20 +31,31 @@ class Signature:
     declared: Mapping[str, Declared]
     """By parameter. For `*args` and `**kwargs`, the type of each item."""
     result: Declared
+    function: FunctionType
+    """The one that has the annotations."""
 
     def fits(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         bound = bind(self.python, args, kwargs)
-        return bound is not None and not any(self.mismatch(*it) for it in bound.arguments.items())
+        return bound is not None and not any(self.mismatches(bound.arguments, Sizes()))
 
-    def mismatch(self, name: str, value: Any) -> Mismatch | None:
-        """Test what the parameter `name` receives. Its own default always passes."""
-        parameter, declared = self.python.parameters[name], self.declared[name]
-        if parameter.kind is Parameter.VAR_POSITIONAL:
-            return CollectionOf(tuple, declared).mismatch(value)
-        if parameter.kind is Parameter.VAR_KEYWORD:
-            found = ((key, declared.mismatch(item)) for key, item in value.items())
-            return next((each.under(f"[{key!r}]") for key, each in found if each), None)
-        return None if value is parameter.default else declared.mismatch(value)
+    def of_argument(self, name: str) -> Declared:
+        """The type of all that a parameter receives."""
+        kind, declared = self.python.parameters[name].kind, self.declared[name]
+        if kind is Parameter.VAR_POSITIONAL and declared is not ANYTHING:
+            return CollectionOf(tuple, declared)
+        if kind is Parameter.VAR_KEYWORD and declared is not ANYTHING:
+            return MappingOf(dict, ANYTHING, declared)
+        return declared
+
+    def mismatches(
+        self, arguments: Mapping[str, Any], sizes: Sizes
+    ) -> Iterator[tuple[str, Mismatch]]:
+        """Each with its parameter, whose own default always passes."""
+        for name, value in arguments.items():
+            if value is not self.python.parameters[name].default:
+                sizes.argument = name
+                for mismatch in self.of_argument(name).mismatches(value, sizes):
+                    yield name, mismatch
 
     def __str__(self) -> str:
         parameters = [
@@ -44,6 +64,11 @@ class Signature:
         ]
         shown = inspect.Signature(parameters, return_annotation=_shown(self.result))
         return f"{self.name}{shown}"
+
+
+def is_enforced(fn: FunctionType) -> bool:
+    """Whether callers are held to its annotations."""
+    return not (vars(fn).get("__no_type_check__") or is_installed(fn.__globals__))
 
 
 def bind(
@@ -82,7 +107,7 @@ def read_signature(
     for name, parameter in python.parameters.items():
         stated = declare(hints.get(name, Any), scope)
         declared[name] = optional(stated) if parameter.default is None else stated
-    return Signature(fn.__name__, python, declared, declare(hints.get("return", Any), scope))
+    return Signature(fn.__name__, python, declared, declare(hints.get("return", Any), scope), fn)
 
 
 def _comment_hints(comment: str | None, names: list[str]) -> dict[str, str]:

@@ -32,12 +32,13 @@ from typing import (
     Protocol,
     TypedDict,
     TypeVar,
+    no_type_check,
     overload,
     runtime_checkable,
 )
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 import recursive
 from recursive.core.frontend import support
@@ -154,10 +155,13 @@ def hinted(
     d: tuple[int, str],
     e: Options,
     f: Doubler,
+    g: ArrayLike = (),
+    h: np.ndarray[tuple[int, Literal[3]], Any] = None,
 ):
     return b
 
 
+@no_type_check
 def shape_of(x):
     match x:
         case Size(height, marks=[]):

@@ -23,9 +23,10 @@ from recursive.core.datamodel.hooks import ORDER, delegating, is_mixin
 from recursive.core.datamodel.objects import Objects
 from recursive.core.datamodel.roles import KEYED, NAMES_WITH_ROLES, Callback, Role, Roles, roles_of
 from recursive.core.datamodel.substitutes import key_for, substitute_for
-from recursive.core.declarations import Overloads, overloads_of
+from recursive.core.declarations import Overloads, checked, overloads_of
 from recursive.core.ir import Span
 from recursive.core.objects import directives
+from recursive.core.objects.checkers import behind_checkers, is_checker
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.introspection import CONSTRUCTORS
 from recursive.core.objects.libraries import (
@@ -178,7 +179,8 @@ class Callees:
         if not (emission and is_tried) or emission.function.graph.is_generator:
             return NO_TRIAL, (None, None if compiled is fn else compiled, None)
         if (function := emission.function) not in self._trials:
-            may_run_original = functools.partial(self._program.may_run_original, fn.__code__)
+            code = behind_checkers(fn).__code__
+            may_run_original = functools.partial(self._program.may_run_original, code)
             self._trials[function] = Trial(self._meter, may_run_original)
         trial = self._trials[function]
 
@@ -195,12 +197,16 @@ class Callees:
                 self._functions.pop(key, None)
 
     def _replacement(self, fn: Any) -> Any:
-        if fn is directives.is_scripting:
+        if fn in (directives.is_scripting, checked.is_compiled):
             return lambda: True
         if intrinsic := self._program.intrinsic(fn):
             return intrinsic.call
         if directives.is_ignored(fn):
             return fn
+        if is_checker(fn):
+            return self._body(checked.stand_in_for(fn))
+        if fn is checked.check_result:
+            return self._check_result
         if is_mixin(fn):
             return delegating(fn, self.objects)
         if is_generated(fn):
@@ -214,6 +220,12 @@ class Callees:
         if overloads := overloads_of(fn):
             return functools.wraps(fn)(self.selector(overloads))
         return self._body(fn)
+
+    def _check_result(self, checker: checked.Checker, /, *args: Any, **kwargs: Any) -> None:
+        """It goes through the arguments again, which Python would not."""
+        if self._meter.watchers:
+            self._meter.spent += checker.cost
+        checked.check_result(checker, *args, **kwargs)
 
     def _body(self, fn: FunctionType) -> Any:
         if directives.is_unused(fn):

@@ -28,6 +28,7 @@ from recursive.core.base.function import Function
 from recursive.core.base.program import Program
 from recursive.core.declarations import constants_of
 from recursive.core.ir import Block, Graph, Node, Span, Value
+from recursive.core.objects.checkers import behind_checkers
 from recursive.core.objects.directives import is_scripting, is_unused
 from recursive.core.objects.introspection import CONSTRUCTORS, captured_by
 from recursive.core.objects.libraries import is_large_library, is_library, is_library_member
@@ -113,6 +114,7 @@ class _EntryChecker:
         keywords: Keywords = (),
     ) -> Steps:
         """Walk a function. `arguments` are the first so many; any others are unknown."""
+        fn = behind_checkers(fn)
         if is_unused(fn) and caller:
             _fail(unused_called(caller.span, fn), caller)
         if is_large_library(fn) or not self._program.is_compiled(fn):

@@ -6,19 +6,24 @@ import inspect
 import linecache
 import re
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any, get_overloads
 
-from recursive.annotations.declared import ANYTHING, Declared, describe
+import numpy as np
+
+from recursive.annotations.declared import ANYTHING, Declared, arrays_in, describe
 from recursive.annotations.hints import HintScope, declare, is_final
+from recursive.annotations.installed import is_installed_class
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.annotations.signatures import Signature, bind, read_signature
+from recursive.annotations.shapes import Shape
+from recursive.annotations.signatures import Signature, bind, is_enforced, read_signature
 from recursive.core.declarations import parsed
+from recursive.core.objects.checkers import behind_checkers
 from recursive.core.objects.introspection import captured_by, functions_in, weakly_cached
 from recursive.core.objects.mro import class_member
 from recursive.core.objects.sources import Definition
-from recursive.core.objects.stored import OVERLOADS, stored_in
+from recursive.core.objects.stored import OVERLOADS, ClassCache, stored_in
 from recursive.core.support.errors import ArgumentError, CompileError
 
 _TYPE_COMMENT = re.compile(r"#\s*type:(?!\s*ignore)")
@@ -52,9 +57,12 @@ def own_declarations(cls: type) -> dict[str, Declared]:
 
 def _own_hints(cls: type) -> list[tuple[str, object, HintScope]]:
     """Not cached, since a scope would keep the class alive."""
+    is_foreign = ClassCache.about(cls) is None and is_installed_class(cls)
+    if is_foreign or vars(cls).get("__no_type_check__"):
+        return []
     hints: list[tuple[str, object, HintScope]] = []
     if written := _hints_in_init(cls):
-        scope = _scope_of(inspect.unwrap(vars(cls)["__init__"]), cls)
+        scope = scope_of(inspect.unwrap(vars(cls)["__init__"]), cls)
         hints += [(name, text, scope) for name, text in written.items()]
     scope = HintScope.of_class(cls)
     return hints + [(name, hint, scope) for name, hint in inspect.get_annotations(cls).items()]
@@ -67,7 +75,7 @@ def _hints_in_init(cls: type) -> dict[str, str]:
     return definition.attribute_annotations if definition else {}
 
 
-def _scope_of(fn: FunctionType, owner: type | None) -> HintScope:
+def scope_of(fn: FunctionType, owner: type | None) -> HintScope:
     bases = reversed(owner.__mro__) if owner else ()
     around = {cls.__name__: cls for cls in bases if cls.__name__ in fn.__qualname__.split(".")}
     return HintScope(ChainMap(captured_by(fn), around, fn.__globals__))
@@ -81,7 +89,7 @@ def _lists_names(value: object) -> bool:
 
 def signature_of(fn: FunctionType, owner: type | None = None) -> Signature:
     """What `fn` declares. `owner` is the class that it was found on, which hints may name."""
-    scope = _scope_of(fn, owner)
+    scope = scope_of(fn, owner)
     if definition := _parsed_if(_TYPE_COMMENT, fn):
         return read_signature(fn, scope, definition.type_comment, definition.parameter_comments)
     return read_signature(fn, scope)
@@ -91,7 +99,7 @@ def signature_for_callers(fn: FunctionType, owner: type | None = None) -> Signat
     """As `signature_of`, but it looks behind the wrappers that only pass their arguments on."""
     seen = set()
     while hasattr(fn, "__wrapped__") and fn not in seen:
-        if not parsed.forwards_to_wrapped(fn):
+        if not (behind_checkers(fn) is not fn or parsed.forwards_to_wrapped(fn)):
             break
         seen.add(fn)
         fn = fn.__wrapped__
@@ -130,6 +138,11 @@ class Overloads:
     def functions(self) -> list[FunctionType]:
         return list(dict.fromkeys(fn for _, fn in self.candidates))
 
+    @property
+    def asks_for_sizes(self) -> bool:
+        """Whether the choice may depend on more of an array's shape than its rank."""
+        return any(not axis.is_free for shape in self._shapes() for axis in shape.axes)
+
     def select(self, args: Sequence[Any], kwargs: Mapping[str, Any], strict: bool) -> FunctionType:
         """The function for the first signature that fits. For a method, `args` start with self."""
         for signature, fn in self.candidates:
@@ -141,12 +154,22 @@ class Overloads:
             for signature, fn in self.candidates:
                 if bind(signature.python, args, kwargs):
                     return fn
-        found = [*map(describe, args), *(f"{k}={describe(v)}" for k, v in kwargs.items())]
+        found = [*map(self._describe, args)]
+        found += [f"{name}={self._describe(value)}" for name, value in kwargs.items()]
         lines = [f"no overload of {self.name} takes ({', '.join(found)}); the candidates are"]
         lines += [f"  {signature}" for signature, _ in self.candidates]
         if strict:
             lines.append("hint: if the annotations are untrue, script with check_types=False")
         raise ArgumentError("\n".join(lines))
+
+    def _describe(self, value: object) -> str:
+        if isinstance(value, np.ndarray) and any(self._shapes()):
+            return f"{describe(value)} with shape {value.shape}"
+        return describe(value)
+
+    def _shapes(self) -> Iterator[Shape]:
+        declared = (it for signature, _ in self.candidates for it in signature.declared.values())
+        return (array.shape for it in declared for array in arrays_in(it) if array.shape)
 
 
 def overloads_of(fn: object) -> Overloads | None:
@@ -159,6 +182,8 @@ def overloads_of(fn: object) -> Overloads | None:
 def overload_stubs(fn: FunctionType) -> list[FunctionType]:
     if stored_in(fn.__globals__):
         return list(vars(fn).get(OVERLOADS, ()))
+    if not is_enforced(fn):
+        return []
     code = getattr(inspect.unwrap(fn), "__code__", fn.__code__)
     # The registry goes by name, so it also remembers earlier definitions, as from other cells.
     return [

@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from recursive.core.objects.checkers import is_checker
 from recursive.core.objects.directives import is_ignored
 from recursive.core.objects.introspection import clear_weak_caches, functions_in, is_python_class
 from recursive.core.objects.mro import InPlace
@@ -129,7 +130,7 @@ def user_functions_in(
         if issubclass(kind, HOLDERS):
             pending += functions_in(item)
         elif kind in (FunctionType, CACHE_WRAPPER) and not is_ignored(item):
-            if is_skipped(item):
+            if is_skipped(item) or is_checker(item):
                 pending.append(vars(item).get("__wrapped__"))
             elif not is_generated(item):
                 found.append(item)

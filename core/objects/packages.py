@@ -16,6 +16,8 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from recursive.annotations.installed import package_path
+
 MAX_LINES = 15_000
 _MAX_BYTES = 2 << 20
 """With docstrings and comments. Past this there is no need to count."""
@@ -26,40 +28,13 @@ _TEXT = b"|".join([rb"(?s)#[^\n]*", _STRING, _STRING.replace(b'"', b"'")])
 _ARITHMETIC = rb"[\w)\]] ?(?:\*\*?|//?|-|@)=? ?[\w(.]"  # `+` and `%` mostly work on strings
 _SYSTEM = rb"\b(?:multiprocessing|os|shutil|signal|socket|subprocess|sys|threading)\b"
 _IMPORT_OF_US = rb"(?m)^[ \t]*(?:import recursive\b|from recursive[\w.]* import\b)"
-_SITES = ("site-packages", "dist-packages")
 
 
 @functools.cache
 def lies_in_large_library(module: str, file: str) -> bool:
     """Of the module that has this name and this file."""
-    home = _package_path(module, file)
+    home = package_path(module, file)
     return home is not None and _is_large(home)
-
-
-def _package_path(module: str, file: str) -> str | None:
-    """The folder or the one file of an installed package. A namespace holds several packages."""
-    steps = os.path.abspath(file).split(os.sep)
-    depth = module.count(".") + 1 + steps[-1].startswith("__init__.")
-    site, path = os.sep.join(steps[:-depth]), steps[-depth:]
-    if not (site and _is_installed(site, path[0])):
-        return None
-    inner = (os.path.join(site, *path[:count]) for count in range(1, depth))
-    return next((it for it in inner if os.path.exists(os.path.join(it, "__init__.py"))), file)
-
-
-def _is_installed(site: str, name: str) -> bool:
-    return os.path.basename(site) in _SITES or name in _recorded_in(site)
-
-
-@functools.cache
-def _recorded_in(folder: str) -> set[str]:
-    """What `pip install --target` has put there, perhaps beside the user's own files."""
-    names: set[str] = set()
-    with suppress(OSError):
-        for entry in (it for it in os.listdir(folder) if it.endswith(".dist-info")):
-            record = _read(os.path.join(folder, entry, "RECORD"))
-            names.update(map(os.fsdecode, re.findall(rb"(?m)^[^/,]+", record)))
-    return names
 
 
 @functools.cache

@@ -28,7 +28,14 @@ from recursive.core.rules.numpy import (
     ufuncs,
     views,
 )
-from recursive.core.rules.python import builtins, containers, generic_ops, iterators, utilities
+from recursive.core.rules.python import (
+    builtins,
+    checkers,
+    containers,
+    generic_ops,
+    iterators,
+    utilities,
+)
 from recursive.core.rules.scipy import functions
 from recursive.core.specialise.context import Rules
 from recursive.core.specialise.sequences import as_index

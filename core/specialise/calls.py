@@ -10,11 +10,15 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, cast
 
+from numpy.lib.stride_tricks import as_strided
+
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.base.function import Function
 from recursive.core.base.program import Program
 from recursive.core.declarations import Overloads, overloads_of
+from recursive.core.declarations.checked import stand_in_for
 from recursive.core.ir import Value
+from recursive.core.objects.checkers import behind_checkers, is_checker
 from recursive.core.objects.directives import Scripted, ScriptedObject, is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.instances import PLAIN
@@ -160,6 +164,8 @@ def _call_function(
         cx.ir.exit()
     if is_ignored(fn):
         raise Unsupported(f"`{fn.__qualname__}` is marked `@ignore`", Remedy.UNIGNORE)
+    if is_checker(fn):
+        return _call_checked(cx, fn, args, kwargs, holder)
     is_needed = is_large_library(fn) and not cx.target.keeps_objects  # there is no other way
     if not (cx.program.is_compiled(fn) or cx.rules.is_inlined(fn) or is_needed):
         raise symbols.no_rule_for(fn)
@@ -200,6 +206,21 @@ def _call_function(
     return result
 
 
+def _call_checked(
+    cx: Context,
+    fn: types.FunctionType,
+    args: Sequence[Symbol],
+    kwargs: Keywords,
+    holder: Record | None,
+) -> Symbol:
+    """A derivative or an export has no checker to fall back on, and so leaves it out."""
+    if holder and holder.pointer:
+        with cx.ir.at_entry():
+            cx.ir.guard(cx.ir.is_object(holder.pointer, fn))
+    callee = stand_in_for(fn) if cx.target.keeps_objects else behind_checkers(fn)
+    return _call_function(cx, callee, args, kwargs)
+
+
 def _is_loaded(cx: Context, symbol: Symbol) -> bool:
     return ClassCache.about(class_of(cx.member(symbol))) is not None
 
@@ -215,9 +236,20 @@ def _expect_plain(cx: Context, fn: types.FunctionType, crossing: Sequence[Symbol
 
 
 def _select(cx: Context, overloads: Overloads, args: Sequence[Symbol], kwargs: Keywords) -> object:
-    examples = {name: example_of(cx, value) for name, value in kwargs.items()}
+    example = _sized_example_of if overloads.asks_for_sizes else example_of
+    examples = {name: example(cx, value) for name, value in kwargs.items()}
     with cx.ir.exiting_on(ArgumentError):
-        return overloads.select([example_of(cx, a) for a in args], examples, cx.program.check_types)
+        return overloads.select([example(cx, a) for a in args], examples, cx.program.check_types)
+
+
+def _sized_example_of(cx: Context, symbol: Symbol) -> Any:
+    """As `example_of`, but each array has its real shape."""
+    if not symbols.is_array(symbol := cx.member(symbol)):
+        return example_of(cx, symbol, _sized_example_of)
+    if None in (shape := cast(Any, symbols.array_type(symbol).shape)):
+        what = "the overload depends on the shape of an array, which is known only at run time"
+        raise Unsupported(what, Remedy.CONSTANT)
+    return as_strided(example_of(cx, symbol), shape, [0] * len(shape))
 
 
 def _bind(

@@ -17,6 +17,7 @@ from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from recursive.annotations.declared import describe
+from recursive.annotations.signatures import is_enforced
 from recursive.api.compiling import Compiled, compiled_behind
 from recursive.api.scripting import script_with
 from recursive.binding.callables import ScriptCallable
@@ -231,7 +232,7 @@ def gradient_function(
     defaults = [it for it in declared.values() if it.default is not it.empty]
     wrapper.__defaults__ = tuple(it.default for it in defaults if it.kind < it.KEYWORD_ONLY) or None
     wrapper.__kwdefaults__ = {it.name: it.default for it in defaults if it.kind is it.KEYWORD_ONLY}
-    wrapper.__annotations__ = dict(signature.declared)
+    wrapper.__annotations__ = dict(signature.declared) if is_enforced(signature.function) else {}
     vars(wrapper)[GRADIENT_OF] = target, wrt
     return wrapper
 

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from recursive.annotations.declared import InstanceOf, Mismatch
+from recursive.annotations.declared import InstanceOf, Mismatch, Mismatches
 from recursive.annotations.lazy_dataclasses import dataclass
+from recursive.annotations.shapes import Sizes
 from recursive.core.analysis.mentions import with_module_members
 from recursive.core.analysis.mutators import CHANGING_MEMBERS
 from recursive.core.objects.directives import Scripted
@@ -54,9 +55,9 @@ def full_name(cls: type) -> tuple[str, str]:
 class InstanceOfRemade(InstanceOf):
     """A remade class, as a declared type. An instance of the original passes too."""
 
-    def mismatch(self, value: Any) -> Mismatch | None:
-        names = map(full_name, type(value).__mro__)
-        return None if full_name(self.cls) in names else Mismatch(self, value)
+    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+        if full_name(self.cls) not in map(full_name, type(value).__mro__):
+            yield Mismatch(self, value)
 
 
 class ClassMap:

@@ -5,7 +5,7 @@ Compiled code sees the clones, which are real instances of the user's classes.
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from recursive.convert.anatomy import Wrapped
 from recursive.convert.cloning import ObjectCloner
 from recursive.convert.object_graph import ObjectGraph, ObjectNode, Share
 from recursive.core.analysis.mentions import Mentions
+from recursive.core.declarations import constants_of
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import (
@@ -41,7 +42,7 @@ from recursive.slots import (
     slots_of,
     unwrap,
 )
-from recursive.state.checks import first_value_errors
+from recursive.state.checks import Violation, first_violations, refuse
 from recursive.state.tree import leaves
 from recursive.state.views import PROXIES, ContainerView
 from recursive.state_dict import Refreshing, source_of
@@ -63,6 +64,8 @@ class Conversion:
         self._destination: Place | None = None
         """The slot that the value is being assigned to, if it is."""
         self._records: dict[int, ModuleRecord[Session]] = {}
+        self._scripted: set[Place] = set()
+        """The places of the modules that had been converted before."""
         self._arrays: list[Array] = []
         self._classes: set[type] = set()
 
@@ -83,8 +86,10 @@ class Conversion:
         for record in self._records.values():
             if _may_hold_mode_unseen(type(record.target), graph.surroundings.mentions):
                 instance_dict(record.target).setdefault("training", record.training)
-            for _, error in first_value_errors(record, session.check_types):
-                raise error
+            constants_of(type(record.target))  # a malformed list is reported now
+        # Compiled code writes what it likes, so a copy of its state is not held to annotations.
+        if session.check_types and share is Share.ALL:
+            refuse(self._violations())
         check_loaded_enums([record.target for record in self._records.values()])
         return clone
 
@@ -115,6 +120,17 @@ class Conversion:
             if _may_replace_submodules(graph):
                 self._session.expect_replacements()
         self._session.adopt(list(self._records.values()), self._arrays)
+
+    def _violations(self) -> Iterator[Violation]:
+        for record in self._records.values():
+            found = list(first_violations(record))
+            if found and not self._is_scripted(record.place):
+                yield from found
+
+    def _is_scripted(self, place: Place | None) -> bool:
+        while place and place not in self._scripted:
+            place = place.parent
+        return place is not None
 
     def _needs_converting(self, value: Any) -> bool:
         if is_module_class(type(value)):
@@ -153,6 +169,7 @@ class Conversion:
         record.place, record.slots = node.place, slots_of(node.original).copy()
         if earlier := RECORDS.get(id(node.original)):
             record.training = earlier.training
+            self._scripted.add(node.place)
         if isinstance(clone, Module):
             if SLOTS_ATTRIBUTE not in instance_dict(clone):
                 raise uninitialised(type(clone), str(node.place))

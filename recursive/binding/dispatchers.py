@@ -16,12 +16,15 @@ import numpy as np
 
 from recursive.annotations.declared import ANYTHING
 from recursive.annotations.lazy_dataclasses import dataclass
+from recursive.annotations.shapes import Sizes
+from recursive.annotations.signatures import is_enforced
 from recursive.binding.wrappers import CALLEE, Expectation, make_wrapper
 from recursive.core.backends.cpython.entry_points import Expected, Trampoline
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.tracebacks import tidy
 from recursive.core.declarations import Overloads, signature_for_callers
+from recursive.core.objects.checkers import is_checker
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.instances import PLAIN
@@ -30,9 +33,10 @@ from recursive.core.objects.mro import ABSENT
 from recursive.core.objects.stored import marshaller_of
 from recursive.core.support.errors import ArgumentError, CompileError
 from recursive.core.support.locking import compiler_at_work
-from recursive.state.checks import type_error
+from recursive.state.checks import Violation, refuse
 
 if TYPE_CHECKING:
+    from recursive.binding.argument_guards import ArgumentGuards
     from recursive.binding.session import Session
     from recursive.core.runtime import Entry
 
@@ -51,13 +55,14 @@ class Dispatcher:
 
     def __init__(self, session: Session, fn: FunctionType, owner: type | None, bound: bool) -> None:
         """`bound` says that the first argument is the receiver, which needs no check."""
-        self.session, self.fn, self._owner, self._bound = session, fn, owner, bound
+        self.session, self._written, self._owner, self._bound = session, fn, owner, bound
         self.entry: Entry | None = None
         # Python asks any object whether it is equal, whatever the annotation says.
         self._check_types = session.options.check_types and fn.__name__ not in ("__eq__", "__ne__")
         is_iterator = fn.__name__ in ("__iter__", "__reversed__")
         self._finish = session.crossing.iterated if is_iterator else session.crossing.result
         self._marshaller = session.marshaller or marshaller_of(fn.__globals__)
+        self.fn = fn
         self.trampoline = self._new_trampoline() if session.options.optimize else None
         self.call: Callable[..., Any] = (
             self.trampoline.builtin if self.trampoline else self._refresh_and_call
@@ -66,12 +71,19 @@ class Dispatcher:
 
     def _read_definition(self) -> None:
         """Take the function's code, parameters and defaults as they are now."""
-        definition = _definition_of(self.fn)
+        self.fn, definition = _entry_for(self._written), _definition_of(self._written)
         self.signature = signature_for_callers(self.fn, self._owner)
+        is_checked = self._check_types and is_enforced(self.signature.function)
+        parameters = self.signature.python.parameters
+        self._has_receiver = self._bound and self.signature.function.__code__.co_argcount > 0
+        checked = list(parameters)[self._has_receiver :] if is_checked else []
         self._expected = {
-            name: Expectation(it, self.signature.declared[name] if self._check_types else ANYTHING)
-            for name, it in self.signature.python.parameters.items()
+            name: Expectation(it, self.signature.of_argument(name) if name in checked else ANYTHING)
+            for name, it in parameters.items()
         }
+        self._guarded = [name for name, it in self._expected.items() if it.is_guarded]
+        self._guards: ArgumentGuards | None = None
+        self._fits, self._has_passed = CallSlot(lambda *_: False), False
         self._checked_call: Any = self._wrapper(self._first_call)
         self._scope = self._checked_call.__globals__
         if self._marshaller:
@@ -138,10 +150,11 @@ class Dispatcher:
             return
         if not entry.cells and Parameter.KEYWORD_ONLY not in kinds:
             self._scope[CALLEE] = entry.cache
-        if self.trampoline:
+        if self.trampoline and (self._guards or not self._guarded):
             by_position = len(kinds) - kinds.count(Parameter.KEYWORD_ONLY)
             expected = list(self._trampoline_parameters())
-            self.trampoline.aim(entry.cache, entry.cells, expected, by_position)
+            matcher = self._guards.addresses if self._guards else (0, 0)
+            self.trampoline.aim(entry.cache, entry.cells, expected, by_position, matcher)
 
     def _new_trampoline(self) -> Trampoline:
         marshaller, expose, plain = self._marshaller, self._finish, set(PLAIN)
@@ -163,11 +176,14 @@ class Dispatcher:
             passing = None if is_receiver else expected.passing
             if passing is not None and self._marshaller:  # which has to look inside anything else
                 passing = passing & PLAIN
+            elif expected.is_left_to_guards:
+                passing = None
             yield keyword, expected.default, passing, expected.is_sure_of(tuple)
 
     def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """Check and unwrap arguments as a call would, but call nothing."""
         self._refresh()
+        self._has_passed = True  # so that no call after `prepare` waits for code
         call: Call = self._rehearse(*args, **kwargs)
         return call
 
@@ -192,6 +208,8 @@ class Dispatcher:
             expected=self._expected,
             callee=CallSlot(callee),
             admit=self._admit,
+            guards=self._fits,
+            check=self._check,
             refuse=self._refuse,
             plain=self.session.plain_results,
             finish=self._finish,
@@ -207,9 +225,32 @@ class Dispatcher:
             cls, value = type(value), unwrap(value)
             if self.session.crossing.leaves_alone(cls):
                 self._expected[name].learn(cls)
-        if self._check_types and (mismatch := self.signature.mismatch(name, value)):
-            raise type_error(mismatch, f"{self._name(receiver)}(): argument {name}")
         return value
+
+    def _check(self, *values: Any) -> None:
+        """Hold the value of each parameter to its annotation, and let the like pass from now on."""
+        signature, sizes = self.signature, Sizes()
+        arguments = dict(zip(self._expected, values, strict=True))
+        receiver = arguments.pop(next(iter(arguments))) if self._has_receiver else None
+        refuse(
+            Violation(it, f"{self._name(receiver)}(): argument {name}", signature.function, name)
+            for name, it in signature.mismatches(arguments, sizes)
+        )
+        if self._guarded and self.trampoline and self._has_passed:
+            self._learn(arguments, sizes)
+        self._has_passed = True  # the first result does not wait for the code that tries guards
+
+    def _learn(self, arguments: dict[str, Any], sizes: Sizes) -> None:
+        if not self._guards:
+            from recursive.binding.argument_guards import ArgumentGuards
+
+            with compiler_at_work():
+                if not self._guards:
+                    self._guards = ArgumentGuards(self.signature, self._guarded)
+                    self._fits.run = self._guards.fits
+                    if self.entry:
+                        self.link(self.entry)
+        self._guards.learn(arguments, sizes)
 
     def _refuse(self, receiver: Any, surplus: tuple[Any, ...] | dict[str, Any]) -> None:
         if isinstance(surplus, tuple):
@@ -222,6 +263,14 @@ class Dispatcher:
 
     def _name(self, receiver: Any) -> str:
         return ".".join(filter(None, [self.session.path_of(receiver), self.fn.__name__]))
+
+
+def _entry_for(fn: FunctionType) -> FunctionType:
+    if not is_checker(fn):
+        return fn
+    from recursive.core.declarations.checked import entry_for
+
+    return entry_for(fn)
 
 
 def _definition_of(fn: FunctionType) -> Assumptions:

@@ -1,13 +1,17 @@
 """Generate the function that Python calls on its way into compiled code.
 
 It takes the calls that the native trampoline does not, so it too is hot. It has the callee's real
-parameters, and tests each argument with one set lookup. For `forward(self, x: np.ndarray)` it is:
+parameters, and tests each argument with one set lookup.
+For `forward(self, x: float, y: NDArray[np.float32])` it is:
 
-    def wrapper(self=MISSING, x=MISSING, *extra, **unknown):
+    def wrapper(self=MISSING, x=MISSING, y=MISSING, *extra, **unknown):
         if extra: refuse(self, extra)
         if unknown: refuse(self, unknown)
-        if type(x) not in {np.ndarray}: x = admit(self, "x", x)
-        result = callee.run(self, x)
+        is_sure = True
+        if type(x) not in {float}: x = admit(self, "x", x); is_sure &= isinstance(x, float)
+        if type(y) not in PLAIN: y = admit(self, "y", y)
+        if not (is_sure and guards.run(self, x, y)): check(self, x, y)
+        result = callee.run(self, x, y)
         return result if type(result) in plain else finish(result)
 """
 
@@ -20,7 +24,9 @@ from inspect import Parameter
 from types import CodeType, FunctionType
 from typing import Any
 
-from recursive.annotations.declared import ANYTHING, Declared
+import numpy as np
+
+from recursive.annotations.declared import ANYTHING, ArrayOf, Declared
 from recursive.annotations.signatures import Signature, Verbatim
 from recursive.core.base.tracebacks import tidy
 from recursive.core.objects.instances import PLAIN
@@ -46,12 +52,16 @@ class Expectation:
 
     def __init__(self, parameter: Parameter, declared: Declared) -> None:
         self.default = ABSENT if parameter.default is parameter.empty else parameter.default
-        self._sure = (object,) if declared is ANYTHING else declared.sure_classes
+        self.is_guarded = declared is not ANYTHING and not declared.goes_by_class
+        """Whether its class does not tell if a value fits, so that guards have to."""
+        self.is_left_to_guards = _is_of_numbers(declared)
+        """Whether all that its guards pass needs no unwrapping."""
+        self.sure = declared.sure_classes if declared.goes_by_class else (object,)
         self.passing = set(filter(self.is_sure_of, PLAIN | {list, dict}))
-        """The classes that need neither a check nor unwrapping. It only ever grows."""
+        """The classes that need no unwrapping, and no check but the guards. It only ever grows."""
 
     def is_sure_of(self, cls: type) -> bool:
-        return issubclass(cls, self._sure)
+        return issubclass(cls, self.sure)
 
     def learn(self, cls: type) -> None:
         """Instances of this class need no unwrapping."""
@@ -59,34 +69,54 @@ class Expectation:
             self.passing.add(cls)
 
 
+def _is_of_numbers(declared: Declared) -> bool:
+    if not isinstance(declared, ArrayOf):
+        return False
+    return not (declared.admits_others or declared.takes(np.dtype(object)))
+
+
 def make_wrapper(
     signature: Signature, has_receiver: bool, expected: Mapping[str, Expectation], **helpers: object
 ) -> FunctionType:
-    """`helpers` are `refuse`, `admit`, `callee`, `plain` and `finish`, as in the example above.
+    """`helpers` are `refuse`, `admit`, `guards`, `check`, `callee`, `plain` and `finish`, as above.
 
     `admit` takes each argument that needs a closer look, and `ABSENT` for a missing one.
     """
-    helpers.update(tidy=tidy, tuple=tuple, type=type)
+    helpers.update(isinstance=isinstance, tidy=tidy, tuple=tuple, type=type)
     namespace: dict[str, Any] = {f"_recursive_{name}": it for name, it in helpers.items()}
     namespace.update(__name__=__name__, __file__=__file__)
-    parameters = list(signature.python.parameters.values())
     for index, expectation in enumerate(expected.values()):
         namespace[f"_recursive_passes_{index}"] = expectation.passing
+        namespace[f"_recursive_sure_{index}"] = expectation.sure
         namespace[f"_recursive_default_{index}"] = expectation.default
-    exec(_wrapper_code(tuple((p.name, p.kind) for p in parameters), has_receiver), namespace)
+    parameters = tuple(
+        (name, it.kind, object not in expected[name].sure)
+        for name, it in signature.python.parameters.items()
+    )
+    has_guards = any(it.is_guarded for it in expected.values())
+    exec(_wrapper_code(parameters, has_receiver, has_guards), namespace)
     wrapper: FunctionType = namespace["_recursive_wrapper"]
     wrapper.__name__ = wrapper.__qualname__ = signature.name
     return wrapper
 
 
 @functools.lru_cache(maxsize=1024)
-def _wrapper_code(parameters: tuple[tuple[str, Any], ...], has_receiver: bool) -> CodeType:
-    """Only the names of parameters, which are identifiers, go into the text."""
+def _wrapper_code(
+    parameters: tuple[tuple[str, Any, bool], ...], has_receiver: bool, has_guards: bool
+) -> CodeType:
+    """Each parameter has a name, a kind, and whether its class is checked.
+
+    Only the names, which are identifiers, go into the text.
+    """
     has_receiver = has_receiver and bool(parameters) and parameters[0][1] not in _VARIADIC
     receiver = parameters[0][0] if has_receiver else "None"
     listed, body, passed = [], [], []
-    for index, (name, kind) in enumerate(parameters):
+    for index, (name, kind, is_checked) in enumerate(parameters):
         admit = f"{name} = _recursive_admit({receiver}, {name!r}, {name})"
+        if is_checked:
+            admit += (
+                f"; _recursive_is_sure &= _recursive_isinstance({name}, _recursive_sure_{index})"
+            )
         if kind in _VARIADIC:
             passed.append(_VARIADIC[kind] + name)
             listed.append(Parameter(name, kind))
@@ -96,6 +126,10 @@ def _wrapper_code(parameters: tuple[tuple[str, Any], ...], has_receiver: bool) -
         listed.append(Parameter(name, kind, default=Verbatim(f"_recursive_default_{index}")))
         if name != receiver:
             body.append(f"if _recursive_type({name}) not in _recursive_passes_{index}: {admit}")
+    if has_guards or any(is_checked for *_, is_checked in parameters):
+        values = ", ".join(name for name, *_ in parameters)
+        fits = "_recursive_is_sure" + f" and _recursive_guards.run({values})" * has_guards
+        body = ["_recursive_is_sure = True", *body, f"if not ({fits}): _recursive_check({values})"]
     refusals = []
     for kind, name in zip(_VARIADIC, ("_recursive_extra", "_recursive_unknown"), strict=True):
         if all(it.kind is not kind for it in listed):

@@ -76,7 +76,7 @@ def of_declared(declared: Declared) -> Hint:
     match declared:
         case types.AnyOf(members):
             return join(*map(of_declared, members))
-        case types.ArrayOf():
+        case types.ArrayOf(admits_others=False):
             return of_class(np.ndarray)
         case types.OneOfValues(values):
             return join(*map(of_value, values))
@@ -130,7 +130,7 @@ def _may_fit(form: Form, declared: Declared) -> bool:
     match declared:
         case types.AnyOf(members):
             return any(_may_fit(form, member) for member in members)
-        case types.ArrayOf():
+        case types.ArrayOf(admits_others=False):
             return issubclass(form.cls, np.ndarray)
         case types.OneOfValues(values):
             return any(_may_fit(form, types.InstanceOf(type(value))) for value in values)

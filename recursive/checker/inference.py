@@ -17,6 +17,7 @@ from recursive.checker.functions import FunctionHints
 from recursive.checker.hints import NOTHING, UNKNOWN, Hint
 from recursive.checker.profiling import RESULT, RunProfile, Site, is_installed
 from recursive.core.declarations import declared_attributes
+from recursive.core.objects.checkers import behind_checkers
 from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.introspection import functions_in
 from recursive.core.objects.libraries import is_foreign, is_generated, is_library
@@ -97,7 +98,7 @@ class Inference:
 
     def add_function(self, fn: object, owner: type | None = None) -> FunctionType | None:
         """Queue the user's function. Gives it, if a call of `fn` is simply a call of that."""
-        if type(fn) is not FunctionType:
+        if type(fn := behind_checkers(fn)) is not FunctionType:
             return None
         if (wrapped := vars(fn).get("__wrapped__")) is not None and wrapped is not fn:
             self.add_function(wrapped, owner)

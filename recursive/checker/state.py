@@ -16,36 +16,35 @@ from recursive.core.frontend.source import source_from_text
 from recursive.core.ir import Span
 from recursive.core.objects.instances import is_model_class
 from recursive.core.objects.mro import ABSENT, class_member
-from recursive.core.support.errors import ArgumentError, CompileError
+from recursive.core.support.errors import CompileError
 from recursive.slots import RECORDS, ModuleRecord, Place, slots_of
 from recursive.state import tree
-from recursive.state.checks import first_value_errors, type_error
+from recursive.state.checks import UNTRUE, Violation, first_violations
 
 
 def state_errors(root: Any, check_types: bool) -> Iterator[CompileError]:
     """Of all the instances that break one declaration, only the first is named."""
-    if not is_model_class(type(root)):
+    if not (check_types and is_model_class(type(root))):
         return
     session, reported = Session(Options(optimize=False)), set()
     for path, module in tree.named_modules(root):
         known = RECORDS.get(id(module))
         place = known.place if known else Place(f"{type(root).__name__}.{path}".rstrip("."))
         record = ModuleRecord(module, slots_of(module).copy(), place, session)
-        shared = _class_errors(type(module)) if check_types else ()
-        for name, error in [*first_value_errors(record, check_types), *shared]:
-            if (key := (type(module), name)) not in reported:
+        found = [*first_violations(record), *_class_violations(type(module))]
+        for violation in found:
+            if (key := (violation.owner, violation.name)) not in reported:
                 reported.add(key)
-                message, _, hint = str(error).partition("\nhint: ")
-                yield CompileError(_declaration(type(module), name), message, hint)
+                yield CompileError(_declaration(*key), str(violation), UNTRUE)
 
 
-def _class_errors(cls: type) -> Iterator[tuple[str, ArgumentError]]:
+def _class_violations(cls: type) -> Iterator[Violation]:
     """`script` does not look at the values that the class itself holds."""
     for name, declared in declared_attributes(cls).items():
         value = class_member(cls, name)
         is_data = value is not ABSENT and value is not None and not hasattr(type(value), "__get__")
         if is_data and (mismatch := declared.mismatch(value)):
-            yield name, type_error(mismatch, f"{cls.__name__}.{name}")
+            yield Violation(mismatch, f"{cls.__name__}.{name}", cls, name)
 
 
 def span_of_definition(subject: Any) -> Span | None:

@@ -22,6 +22,7 @@ from recursive.convert.generators import global_generators
 from recursive.core.analysis.reachability import all_nodes, arguments_of
 from recursive.core.frontend import graph_of
 from recursive.core.ir import Graph, Node, Value
+from recursive.core.objects.checkers import behind_checkers
 from recursive.core.objects.directives import is_unused
 from recursive.core.objects.instances import CONTAINERS, is_housekeeping, with_nested
 from recursive.core.objects.introspection import CONSTRUCTORS, captured_by, functions_in
@@ -102,7 +103,7 @@ class Inventory:
                         self._define(name, member, bound=not isinstance(member, staticmethod))
 
     def _define(self, key: Hashable, member: object, bound: int) -> None:
-        for fn in functions_in(member):
+        for fn in map(behind_checkers, functions_in(member)):
             fn = inspect.unwrap(fn) if callable(fn) and is_any_library(fn) else fn
             is_users = type(fn) is FunctionType and not is_any_library(fn)
             if not is_users or is_generated(fn) or is_unused(fn):

@@ -24,6 +24,7 @@ from typing import Any
 from recursive.convert.anatomy import OPAQUE, anatomy_of, referents
 from recursive.convert.library_state import held_by_library
 from recursive.core.analysis.mentions import Mentions, imported_by, mentions_of
+from recursive.core.objects.checkers import behind_checkers
 from recursive.core.objects.instances import SCALARS, attributes, derives_from, instance_dict
 from recursive.core.objects.introspection import (
     CONSTRUCTORS,
@@ -91,7 +92,9 @@ class Surroundings:
 
     def _open(self, value: Any) -> None:
         cls = type(value)
-        if cls is FunctionType and is_generated(value):
+        if (checked := behind_checkers(value)) is not value:
+            self._pending.add(checked)
+        elif cls is FunctionType and is_generated(value):
             if value.__name__ == "__init__":  # a dataclass's, with its defaults and their factories
                 cells = captured_by(value).values()
                 self._pending.add(value.__defaults__, value.__kwdefaults__, *cells)

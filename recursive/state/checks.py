@@ -5,22 +5,17 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from recursive.annotations.declared import Declared, Mismatch, describe, optional
+from recursive.annotations.declared import Declared, Mismatch, arrays_in, describe, optional
+from recursive.annotations.shapes import Sizes
 from recursive.core.declarations import constants_of, declared_attributes
 from recursive.core.objects.directives import Scripted
-from recursive.core.objects.instances import (
-    SCALARS,
-    attributes,
-    containers_in,
-    is_module_class,
-    items_in,
-    with_nested,
-)
+from recursive.core.objects.instances import SCALARS, attributes, is_module_class, with_nested
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.support.errors import ArgumentError
 from recursive.slots import ModuleRecord, Owner, Slots, unwrap
@@ -29,6 +24,8 @@ _CONSTANTS = (
     *(*SCALARS, enum.Enum, np.dtype, np.ufunc, type(np.sum)),
     *(functools.partial, Scripted, tuple, list),
 )
+_MAX_FOR_ONE_ANNOTATION = 10
+UNTRUE = "if the annotation is untrue, script with check_types=False"
 
 
 def checked_names(given: Any, option: str, expected: str) -> list[str]:
@@ -40,29 +37,57 @@ def checked_names(given: Any, option: str, expected: str) -> list[str]:
     return names
 
 
-def type_error(mismatch: Mismatch, where: str) -> ArgumentError:
-    hint = "hint: if the annotation is untrue, script with check_types=False"
-    return ArgumentError(f"{mismatch.describe(where)}\n{hint}")
+class Violation(NamedTuple):
+    """A mismatch in the value at `path`. The class or function `owner` annotates that as `name`."""
+
+    mismatch: Mismatch
+    path: str
+    owner: Any
+    name: str
+
+    def __str__(self) -> str:
+        return self.mismatch.describe(self.path)
 
 
-def first_value_errors(
-    record: ModuleRecord[Owner], check_types: bool
-) -> Iterator[tuple[str, ArgumentError]]:
-    """What is wrong with an object's slots. One that starts as None may be None again."""
-    cls, held = type(record.target), attributes(record.target)
-    for name in sorted(constants_of(cls)):
-        value = held.get(name, class_member(cls, name))
-        if value is not ABSENT and (name in held or not inspect.isdatadescriptor(value)):
-            yield from ((name, error) for error in _constant_errors(value, record, name))
-    if not check_types:
+def refuse(violations: Iterable[Violation]) -> None:
+    """Raise one error for them all, if there are any. They are listed by their annotations."""
+    shown: dict[tuple[Any, str], list[str]] = {}
+    counts: Counter[tuple[Any, str]] = Counter()
+    for violation in violations:
+        counts[key := (violation.owner, violation.name)] += 1
+        if counts[key] <= _MAX_FOR_ONE_ANNOTATION:
+            shown.setdefault(key, []).append(str(violation))
+    if not shown:
         return
-    for name in {**declared_attributes(cls), **record.slots.declared}:
+    from recursive.core.declarations.places import place_of  # late: only an error needs it
+
+    lines = []
+    for key, listed in shown.items():
+        lines += listed
+        if more := counts[key] - len(listed):
+            lines.append(f"  and {more} more")
+        if place := place_of(*key):
+            lines.append(f"  annotated at {place}")
+    raise ArgumentError("\n".join([*lines, f"hint: {UNTRUE}"]))
+
+
+def first_violations(record: ModuleRecord[Owner]) -> Iterator[Violation]:
+    """What is wrong with an object's slots. One that starts as None may be None again."""
+    held = attributes(record.target)
+    for name in {**declared_attributes(type(record.target)), **record.slots.declared}:
         if name not in held or (declared := _declared(record, record.slots, name)) is None:
             continue
         if held[name] is None:
             record.slots.declared[name] = optional(declared)
-        elif mismatch := declared.mismatch(held[name]):
-            yield name, type_error(mismatch, f"{record.place}.{name}")
+        else:
+            yield from _violations(record, name, declared, held[name])
+
+
+def _violations(
+    record: ModuleRecord[Owner], name: str, declared: Declared, value: Any
+) -> Iterator[Violation]:
+    for mismatch in declared.mismatches(value, Sizes()):
+        yield Violation(mismatch, f"{record.place}.{name}", type(record.target), name)
 
 
 def frozen_error(where: str) -> ArgumentError:
@@ -118,8 +143,8 @@ def check_assignment(record: ModuleRecord[Owner], slots: Slots, name: str, value
         expected = f"expected np.ndarray or None for a {kind.value}"
         raise ArgumentError(f"{record.place}.{name}: {expected}, found {describe(value)}")
     declared = _declared(record, slots, name) if record.session.check_types else None
-    if declared and (mismatch := declared.mismatch(value)):
-        raise type_error(mismatch, f"{record.place}.{name}")
+    if declared:
+        refuse(_violations(record, name, declared, value))
 
 
 def accepts_all_like(record: ModuleRecord[Owner], name: str, value: Any) -> bool:
@@ -132,32 +157,14 @@ def accepts_all_like(record: ModuleRecord[Owner], name: str, value: Any) -> bool
     declared = _declared(record, slots, name) if record.session.check_types else None
     if declared is None or issubclass(cls, declared.sure_classes):
         return True
-    return cls is np.ndarray and not declared.mismatch(value)
+    is_shaped = any(array.shape for array in arrays_in(declared))
+    return cls is np.ndarray and not (is_shaped or declared.mismatch(value))
 
 
 def _declared(record: ModuleRecord[Owner], slots: Slots, name: str) -> Declared | None:
     cls = type(record.target)
     declared = slots.declared.get(name) or declared_attributes(cls).get(name)
     return optional(declared) if declared and class_member(cls, name) is None else declared
-
-
-def _constant_errors(value: Any, record: ModuleRecord[Owner], name: str) -> Iterator[ArgumentError]:
-    items = (item for container in containers_in(value) for item in items_in(container))
-    if _is_state(value) or any(map(_is_state, items)):
-        return  # it keeps its kind, and merely cannot be rebound
-    for part in with_nested(value):
-        if not is_constant(part):
-            found = describe(value) + (f" holding {describe(part)}" if part is not value else "")
-            yield ArgumentError(
-                f"{record.place}.{name} is not a valid constant: expected a bool, number, string, "
-                f"None, dtype, enum or function, or a tuple or list of these, found {found}\n"
-                "hint: take it out of `Final` or `__constants__`"
-            )
-            return
-
-
-def _is_state(value: object) -> bool:
-    return isinstance(value, np.ndarray) or is_module_class(type(unwrap(value)))
 
 
 def is_constant(value: object) -> bool:

@@ -172,9 +172,8 @@ def test_valid_constant_cannot_be_rebound(value):
 
 
 @pytest.mark.parametrize("value", [{"a": 1}, (1, {2}), object(), threading.Lock()])
-def test_invalid_constant(value):
-    with pytest.raises(ArgumentError, match=r"Holder.parts\[0\].value is not a valid constant"):
-        script(Holder(Constant(value)))
+def test_final_takes_any_value(value):
+    test_valid_constant_cannot_be_rebound(value)
 
 
 def test_example_inputs_specialise_and_change_nothing():

@@ -63,18 +63,21 @@ def test_a_loaded_module_with_placeholders_is_saved_and_pickled_again(fresh):
 
 
 def test_this_version_has_a_fixture_with_every_kind_form_and_field(fresh):
-    manifest = manifest_of((FIXTURES / f"v{container.VERSION}-kinds.rsm").read_bytes())
+    manifests = [
+        manifest_of(it.read_bytes()) for it in FIXTURES.glob(f"v{container.VERSION}-*.rsm")
+    ]
+    objects = [record for manifest in manifests for record in manifest["objects"]]
     forms = {
         "declared": declarations._FORMS,
         "value": values._FORMS,
         "wrapper": callables._WRAPPERS,
     }
-    assert {(it["kind"], it.get("form")) for it in manifest["objects"]} == {
+    assert {(it["kind"], it.get("form")) for it in objects} == {
         (kind, form) for kind in table.MAKERS for form in forms.get(kind, [None])
     }
-    steps = {it["name"] for it in manifest["objects"] if it["kind"] == "step"}
+    steps = {it["name"] for it in objects if it["kind"] == "step"}
     assert steps == library.STEPS.keys()
-    assert set(words_of(manifest_of(fresh))) <= set(words_of(manifest))
+    assert set(words_of(manifest_of(fresh))) <= set(words_of(manifests))
 
 
 def test_no_private_module_of_ours_is_named(fresh):

@@ -21,7 +21,7 @@ class Layer:
 class Net:
     steps: int  # Net.steps: expected int, found float
     names: list[str]  # Net.names[1]: expected str, found int
-    table: Final  # Net.table is not a valid constant
+    table: Final
     gain: Final = 2.0
     total: int
     rate: int = 0.5  # Net.rate: expected int, found float

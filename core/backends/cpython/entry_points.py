@@ -41,7 +41,7 @@ class State(enum.IntEnum):
 
 
 class Number(enum.IntEnum):
-    FIRST_POSITIONAL, POSITIONAL_END, PASSED_CLASSES = range(3)
+    FIRST_POSITIONAL, POSITIONAL_END, MATCHER, GUARDS, PASSED_CLASSES = range(5)
     """The last is followed by the class that each parameter has last let pass, and the result."""
 
 
@@ -79,12 +79,16 @@ class Trampoline:
         leading: Sequence[object],
         parameters: Sequence[Expected],
         by_position: int,
+        matcher: tuple[int, int],
     ) -> None:
-        """The target will get `leading`, then each parameter."""
+        """The target will get `leading`, then each parameter.
+
+        `matcher` has the addresses of `guards.matcher`'s code and of its table, or two zeros.
+        """
         if len(leading) + len(parameters) <= MAX_PARAMETERS:
             fixed = [(None, value, None, True) for value in leading]
             self._state[State.PARAMETERS] = (*fixed, *parameters)
-            self._numbers[: Number.PASSED_CLASSES] = len(fixed), len(fixed) + by_position
+            self._numbers[: Number.PASSED_CLASSES] = len(fixed), len(fixed) + by_position, *matcher
             self._state[State.TARGET] = target
 
 
@@ -183,7 +187,7 @@ def _installer(access: Access) -> Callable[[int], object]:
 
         return [handle_slots.installer(access)]
 
-    return _stored(access.name, emit)[0].builtin("install")
+    return stored(access.name, emit)[0].builtin("install")
 
 
 @functools.cache
@@ -193,10 +197,10 @@ def _trampoline() -> Sequence[Linked]:
 
         return trampoline.emit()
 
-    return _stored("trampoline", emit)
+    return stored("trampoline", emit)
 
 
-def _stored(name: str, emit: Callable[[], Sequence[Linked]]) -> Sequence[Linked]:
+def stored(name: str, emit: Callable[[], Sequence[Linked]]) -> Sequence[Linked]:
     with compiler_at_work():
         if not disk.may_skip_compiler():
             return emit()

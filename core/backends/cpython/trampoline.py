@@ -89,6 +89,7 @@ class _Emitter(Builtin):
                 with self.when(~_passes(self, value, passing, self._last_passed(i)), likely=False):
                     self._refuse_if(~self._field(i, _TAKES_TUPLES).eq(self.object(True)))
                     self._refuse_if(~self._is_plain_tuple(value))
+        self._try_guards(bound)
         target = self._state(State.TARGET).pointer_at(object.__basicsize__)
         with self._nested():
             result = self.fastcall(self.retain(target), bound, total)  # it may be replaced
@@ -103,6 +104,15 @@ class _Emitter(Builtin):
             result = self.pass_on_retained(self._state(State.OTHERWISE))
         self.give(result)
         return self.module.load(self.function, self._from_partial())
+
+    def _try_guards(self, bound: Pointer) -> None:
+        """Those of the annotations that ask for more than a class."""
+        matcher = (self._numbers + Number.MATCHER).load_pointer()
+        with self.when(~matcher.is_null):
+            table = (self._numbers + Number.GUARDS).load_pointer()
+            values = bound + (self._numbers + Number.FIRST_POSITIONAL).load()
+            fits = self.call_at(matcher, llvm_type(I64), table, values)
+            self._refuse_if(Reg(self, fits, I64).eq(0))
 
     @contextmanager
     def _nested(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from recursive.annotations import declared as types
 from recursive.annotations.declared import ANYTHING, Declared
+from recursive.annotations.shapes import Shape
 from recursive.archive.class_map import InstanceOfRemade
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import MAX_WEIGHT, Fields, remakes
@@ -35,7 +36,7 @@ def describe(survey: Survey, declared: Declared) -> Json:
 
 
 def _has_own_test(cls: type) -> bool:
-    """As the shapes of `jaxtyping` have. To check such a hint would be to run its package."""
+    """To check such a hint would be to run its package."""
     tests = class_member(type(cls), "__instancecheck__"), class_member(cls, "__subclasshook__")
     return any(map(holds_user_code, tests))
 
@@ -44,8 +45,11 @@ def _take_apart(survey: Survey, declared: Declared) -> tuple[str, Any, Any, Json
     match declared:
         case types.InstanceOf(cls):
             return ("none", (), (), {}) if declared == types.NONE else ("instance", [cls], (), {})
-        case types.ArrayOf(scalars):
-            return "array", scalars, (), {}
+        case types.ArrayOf(scalars, shape, names, admits_others, name):
+            rest: Json = {"names": sorted(names), "admits_others": admits_others, "name": name}
+            return "array", scalars, (), {**rest, "shape": shape and [shape.text]}
+        case types.ArrayLike():
+            return "array_like", (), (), {}
         case types.AnyOf(members):
             return "union", (), members, {}
         case types.OneOfValues(values):
@@ -70,13 +74,22 @@ def _instance_of(fields: Fields, cls: type) -> Declared:
     return InstanceOfRemade(cls) if is_remade else types.InstanceOf(cls)
 
 
+def _array(fields: Fields, classes: list[type]) -> Declared:
+    return types.ArrayOf(
+        tuple(cls for cls in classes if issubclass(cls, np.generic)),
+        next(map(Shape, fields.plains("shape", str)), None),
+        frozenset(fields.plains("names", str)),
+        fields.flag("admits_others"),
+        fields.value("name", str | None) or "",
+    )
+
+
 _FORMS: dict[str, Callable[[Fields, list[Any], list[Any]], Declared]] = {
     "any": lambda fields, classes, parts: ANYTHING,
     "none": lambda fields, classes, parts: types.NONE,
     "instance": lambda fields, classes, parts: _instance_of(fields, *classes),
-    "array": lambda fields, classes, parts: types.ArrayOf(
-        tuple(cls for cls in classes if issubclass(cls, np.generic))
-    ),
+    "array": lambda fields, classes, parts: _array(fields, classes),
+    "array_like": lambda fields, classes, parts: types.ArrayLike(),
     "union": lambda fields, classes, parts: types.any_of(parts),
     "literal": lambda fields, classes, parts: types.OneOfValues(tuple(fields.values("values"))),
     "collection": lambda fields, classes, parts: types.CollectionOf(*classes, *parts),

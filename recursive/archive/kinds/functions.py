@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from types import CellType, FunctionType
+from typing import no_type_check
 
 from recursive.annotations.declared import ANYTHING, Declared
+from recursive.annotations.signatures import is_enforced
 from recursive.archive.kinds.code import Codes
 from recursive.archive.kinds.modules import Packages
 from recursive.archive.stubs import StoredCode
 from recursive.archive.survey import Json, Saved, Survey, Unsavable
 from recursive.archive.table import Fields, Making, remakes
 from recursive.core.declarations import overload_stubs, signature_of
+from recursive.core.objects.checkers import is_checkers_own
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.introspection import cells_of, is_dunder
@@ -38,6 +41,7 @@ def describe(survey: Survey, fn: FunctionType) -> Json:
         "defaults": survey.values(fn.__defaults__ or ()),
         "keyword_defaults": survey.named(fn.__kwdefaults__ or {}),
         "declared": {name: survey.item(it) for name, it in declared.items() if it is not ANYTHING},
+        "is_unchecked": not is_enforced(fn),
         "overloads": stubs,
         "attributes": survey.members(marks),
     }
@@ -50,6 +54,15 @@ def describe(survey: Survey, fn: FunctionType) -> Json:
         "cells": [survey.item(cell, name, name) for name, cell in cells],
         "state": {key: value for key, value in state.items() if value},
     }
+
+
+def with_marks(survey: Survey, record: Json, checker: FunctionType) -> Json:
+    """Add those, such as `@export`'s, that are on a type checker's wrapper round the function."""
+    named = filter(_is_attribute_name, vars(checker))
+    marks = {name: vars(checker)[name] for name in named if not is_checkers_own(name)}
+    if marks and record["kind"] == "function":
+        record["state"].setdefault("attributes", {}).update(survey.members(marks))
+    return record
 
 
 def _owner_of(item: Saved | None) -> type | None:
@@ -82,3 +95,5 @@ def _function(fields: Fields) -> Making:
     if not all(map(_is_attribute_name, attributes)):
         raise ValueError("it has an attribute that a function may not be given")
     vars(fn).update(attributes, **{OVERLOADS: tuple(stubs)} if stubs else {})
+    if state.flag("is_unchecked"):
+        no_type_check(fn)

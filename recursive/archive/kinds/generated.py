@@ -16,6 +16,7 @@ from typing import Any
 
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, is_name, remakes
+from recursive.core.objects.checkers import behind_checkers
 from recursive.core.objects.instances import instance_dict
 from recursive.core.objects.introspection import functions_in, is_dunder
 from recursive.core.objects.libraries import holds_user_code, is_generated, is_library
@@ -33,7 +34,7 @@ _MAX_MEMBERS = 10_000
 
 def _drop_generated(members: dict[str, Any], module: str) -> None:
     for name, member in list(members.items()):
-        fn = next(iter(functions_in(member)), None)
+        fn = behind_checkers(next(iter(functions_in(member)), None))
         if type(fn) is FunctionType:
             inner = inspect.unwrap(fn) if is_library(fn) else fn
             is_made = type(inner) is FunctionType and is_generated(inner)

@@ -1,0 +1,143 @@
+"""From a value that fits its declared type to a guard, which native code can try on later values.
+
+A guard names exact classes, so it passes fewer values than the type does, and never more.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections import deque
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recursive.annotations import declared as types
+from recursive.annotations.declared import ANYTHING, Declared
+from recursive.annotations.shapes import Name, Sizes, names_in
+
+MAX_CHOICES = 32
+
+
+class Test(enum.IntEnum):
+    """What a guard asks besides the class. Each is followed by the guard's `parts`."""
+
+    CLASS = 0
+    ARRAY = 1
+    """The class of the dtype, the rank or -1, and then `Size`s."""
+    LIST, TUPLE, COLLECTION = 2, 3, 4
+    """The `Choices` for every item."""
+    FIELDS = 5
+    """The `Choices` for each item of a tuple of that length."""
+    DICT = 6
+    """The `Choices` for every key, and for every value."""
+    KEYS = 7
+    """Each key of a dict that has no other, followed by the `Choices` for its value."""
+    ATTRIBUTES = 8
+    """The names that the instance must have."""
+    SAME, EQUAL = 9, 10
+    """The value."""
+
+
+class Guard(NamedTuple):
+    test: Test
+    cls: type | None
+    """None for any."""
+    parts: tuple[Any, ...] = ()
+
+
+class Choices(tuple[Guard, ...]):
+    """One of these must pass."""
+
+
+class Size(NamedTuple):
+    """An axis has this size, or that of this name. With an axis of -1, the name has this size."""
+
+    axis: int
+    size: int
+    name: Name | None = None
+
+
+class Unguardable(Exception):
+    """Only Python can tell whether a value like this fits."""
+
+
+_ITEM_TESTS: dict[type, Test] = {list: Test.LIST, tuple: Test.TUPLE}
+_ITEM_TESTS.update(dict.fromkeys((set, frozenset, deque), Test.COLLECTION))
+
+
+def guard_for(declared: Declared, value: Any, sizes: Sizes) -> Guard:
+    """`sizes` are those of the whole call, which has passed."""
+    cls = type(value)
+    if declared == ANYTHING:
+        return Guard(Test.CLASS, None)
+    if issubclass(cls, declared.sure_classes):
+        return Guard(Test.CLASS, cls)
+    match declared:
+        case types.AnyOf(members):
+            for member in (it for it in members if not it.mismatch(value, sizes.copy())):
+                return guard_for(member, value, sizes)
+        case types.ArrayOf() if issubclass(cls, np.ndarray):
+            return _array_guard(declared, np.ndarray.view(value, np.ndarray), sizes)._replace(
+                cls=cls
+            )
+        case types.OneOfValues(values):
+            if cls in np.ScalarType:
+                return Guard(Test.EQUAL, cls, (value,))
+            if any(value is literal for literal in values):
+                return same_as(value)
+        case types.CollectionOf(base, item) if issubclass(cls, base):
+            if item == ANYTHING or not issubclass(cls, tuple(_ITEM_TESTS)):
+                return Guard(Test.CLASS, cls)
+            if test := _ITEM_TESTS.get(cls):
+                return Guard(test, cls, (_choices(item, value, sizes),))
+        case types.MappingOf(base, key, item) if issubclass(cls, base):
+            if key == item == ANYTHING or not issubclass(cls, dict):
+                return Guard(Test.CLASS, cls)
+            keys, items = dict.keys(value), dict.values(value)
+            return Guard(Test.DICT, cls, (_choices(key, keys, sizes), _choices(item, items, sizes)))
+        case types.TupleOf(fields, base) if issubclass(cls, base):
+            pairs = zip(fields, tuple.__iter__(value), strict=True)
+            return Guard(Test.FIELDS, cls, tuple(_choices(it, [item], sizes) for it, item in pairs))
+        case types.HasKeys(_, named) if cls is dict and {*map(type, value)} <= {str}:
+            known, parts = dict(named), list[object]()
+            for name, item in value.items():
+                parts += name, _choices(known.get(name, ANYTHING), [item], sizes)
+            return Guard(Test.KEYS, cls, tuple(parts))
+        case types.HasMembers() if not issubclass(cls, type):
+            return Guard(Test.ATTRIBUTES, cls, tuple(declared.missing_from_class(cls)))
+    raise Unguardable
+
+
+def same_as(value: object) -> Guard:
+    """It goes by the address, since guards are compared. The caller keeps the value alive."""
+    return Guard(Test.SAME, type(value), (id(value),))
+
+
+def _choices(declared: Declared, values: Iterable[Any], sizes: Sizes) -> Choices:
+    if declared == ANYTHING:
+        values = [None]
+    elif declared.goes_by_class:
+        values = dict(zip(map(type, values), values, strict=True)).values()
+    choices = Choices(dict.fromkeys(guard_for(declared, value, sizes) for value in values))
+    if len(choices) > MAX_CHOICES:
+        raise Unguardable
+    return choices
+
+
+def _array_guard(declared: types.ArrayOf, array: np.ndarray[Any, Any], sizes: Sizes) -> Guard:
+    if array.dtype.kind == "V":  # whose class does not tell that of its elements
+        raise Unguardable
+    if declared.shape is None:
+        return Guard(Test.ARRAY, np.ndarray, (type(array.dtype), -1))
+    spread = declared.shape.spread(array.ndim)
+    assert spread
+    wanted = [Size(-1, count, name) for name, count in spread[1].items()]
+    for place, (axis, size) in enumerate(zip(spread[0], array.shape, strict=True)):
+        if axis.name and not (axis.may_be_one and size == 1):
+            wanted.append(Size(place, 0, axis.name))
+        elif not axis.is_free:
+            wanted.append(Size(place, size))
+            # A formula is not worked out again: its names must be as they are now.
+            wanted += [Size(-1, sizes.get(it, (-1,))[0], it) for it in names_in(axis.formula)]
+    return Guard(Test.ARRAY, np.ndarray, (type(array.dtype), array.ndim, *wanted))

@@ -1,0 +1,80 @@
+"""Functions under `@beartype` and `@jaxtyped` compile, and their checkers still have their say."""
+
+import copy
+import io
+from typing import Annotated
+
+import numpy as np
+import pytest
+
+import recursive
+from recursive import ArgumentError, script
+
+beartype = pytest.importorskip("beartype")
+jaxtyping = pytest.importorskip("jaxtyping")
+Violation = pytest.importorskip("beartype.roar").BeartypeCallHintViolation
+Is = pytest.importorskip("beartype.vale").Is
+
+Rows, Column, Shorter = (jaxtyping.Float[np.ndarray, it] for it in ("n 3", "n", "n-1"))
+checked = jaxtyping.jaxtyped(typechecker=beartype.beartype)
+
+
+@checked
+def steps(x: Column, first: int = 1) -> Shorter:
+    return x[first:] * 2
+
+
+@beartype.beartype
+class Model:
+    def __init__(self):
+        self.weight, self.calls = np.arange(3.0), np.zeros(1)
+
+    @checked
+    def forward(self, x: Rows, bias: Column, first: int = 1) -> Shorter:
+        self.calls[0] += 1
+        return steps(x @ self.weight + bias, first)
+
+    @recursive.export
+    def scale(self, by: float) -> float:
+        return by * 2
+
+    def loss(self, x: Rows):
+        return steps(x @ self.weight).sum()
+
+
+def test_checked_methods_are_native_and_checkers_raise_their_own_errors():
+    fast, plain = script(Model()), Model()
+    for rows in 2, 4, 5:
+        inputs = np.ones((rows, 3)), np.arange(rows * 1.0)
+        np.testing.assert_array_equal(fast(*inputs), plain.forward(*inputs))
+    assert fast.forward.explain(*inputs).fully_native
+    assert fast.scale.explain(0.5).fully_native
+    with pytest.raises(ArgumentError, match=r"with shape \(4,\), but `n` is 5 in x"):
+        fast(inputs[0], np.ones(4))
+    for first in 2, 3, 0:  # the last ones meet a guard on a size that is not a constant
+        with pytest.raises(jaxtyping.TypeCheckError, match="return value"):
+            fast(*inputs, first)
+    with pytest.raises(Violation):
+        fast.scale(1)
+
+
+def test_checked_methods_are_frozen_saved_and_differentiated():
+    fast, inputs = script(Model()), (np.ones((2, 3)), np.ones(2))
+    recursive.save(fast, file := io.BytesIO())
+    loaded = recursive.load(io.BytesIO(file.getvalue()))
+    for twin in loaded, recursive.freeze(fast), copy.deepcopy(fast):
+        assert (twin(*inputs), twin.calls, twin.scale(0.5)) == (8, 1, 1)
+        with pytest.raises(ArgumentError, match="`n` is 2 in x"):
+            twin(inputs[0], np.ones(3))
+    np.testing.assert_array_equal(recursive.grad(fast.loss)(inputs[0]), [[0, 0, 0], [0, 2, 4]])
+
+
+def test_validator_runs_on_every_call():
+    @script
+    @beartype.beartype
+    def root(x: Annotated[float, Is[lambda x: x >= 0]]):
+        return x**0.5
+
+    assert [root(4.0), root(9.0)] == [2, 3]
+    with pytest.raises(Violation):
+        root(-1.0)

@@ -6,6 +6,7 @@ Such a function has no source file. Its globals hold a `Stored`, which has its g
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
 from enum import Enum
@@ -113,27 +114,34 @@ def is_loaded_enum(value: object) -> bool:
     return issubclass(type(value), Enum) and ClassCache.about(type(value)) is not None
 
 
-class Marshaller(Protocol):
+class Marshaller(abc.ABC):
     """Translates the values that pass between loaded code and all other code."""
 
-    diverting: list[bool]
-    """Its one item says whether even calls with only numbers and arrays must come to `call`."""
+    __slots__ = ("intercepts",)
+    intercepts: bool
+    """Whether even calls with only numbers and arrays must come to `call`."""
 
+    @abc.abstractmethod
     def call(self, callee: Callable[..., Any], skipped: int, /, *args: Any, **kwargs: Any) -> Any:
         """The first `skipped` arguments are the program's own already."""
 
+    @abc.abstractmethod
     def inward(self, value: Any) -> Any:
         """For a value that the caller stores in the program's state, or asks about."""
 
+    @abc.abstractmethod
     def outward(self, value: Any, is_state: bool = False) -> Any:
         """For a result, or for part of the state, which the caller may go on to change."""
 
+    @abc.abstractmethod
     def flush(self) -> None:
         """Carry the caller's changes into the program's state, before that is saved or copied."""
 
+    @abc.abstractmethod
     def adopt(self, program: object) -> None:
         """Note a program that is entered only by way of this marshaller."""
 
+    @abc.abstractmethod
     def stands_before(self, program: object) -> bool:
         """Whether the calls that this program makes into the loaded code need translating."""
 

@@ -55,8 +55,7 @@ class ArchiveMarshaller(Marshaller):
             issubclass(cls, BaseException) and class_map.outer_class(cls)
             for cls in class_map.remade
         )
-        self._has_copies = False
-        self.diverting = [self._sees_every_call]
+        self._has_copies, self.intercepts = False, self._sees_every_call
 
     def call(self, callee: Callable[..., Any], skipped: int, /, *args: Any, **kwargs: Any) -> Any:
         given = lent = [*args[skipped:], *kwargs.values()]
@@ -124,7 +123,7 @@ class ArchiveMarshaller(Marshaller):
 
     def _watch(self, shared: list[Any]) -> None:
         self._exposed.update((id(it), it) for it in filter(self._is_watched, shared))
-        self._divert()
+        self._note_copies()
 
     def _if_needed(self, callee: Any) -> Callable[..., Any] | None:
         """A callback stays as it is, and so may be compiled, if nothing needs translating."""
@@ -158,7 +157,7 @@ class ArchiveMarshaller(Marshaller):
                     is_let_go = sys.getrefcount(self._exposed[key]) <= 3
                     if is_let_go or key in self._copies.pairs[OUTER]:
                         del self._exposed[key]
-                self._divert()
+                self._note_copies()
 
     def _alias(
         self, given: list[Any], aliases: list[tuple[Any, Any]]
@@ -196,12 +195,12 @@ class ArchiveMarshaller(Marshaller):
                     self._copies.add(Pair([*aliases.pop()], []))
                 outcome[:] = self._copies.carry(INNER, outcome, mutable, not self._running)[0]
                 self._copies.collect()
-                self._divert()
+                self._note_copies()
         return outcome
 
-    def _divert(self) -> None:
+    def _note_copies(self) -> None:
         self._has_copies = bool(self._copies.pairs[OUTER] or self._exposed)
-        self.diverting[0] = self._sees_every_call or self._has_copies
+        self.intercepts = self._sees_every_call or self._has_copies
 
     def _stepped(self, result: Any) -> Any:
         """Each step of a generator is a call."""

@@ -166,8 +166,7 @@ class Dispatcher:
                 plain.add(type(result))
             return expose(result)
 
-        diverting = marshaller.diverting if marshaller else [False]
-        return Trampoline(self.fn.__name__, self._refresh_and_call, plain, finish, diverting)
+        return Trampoline(self.fn.__name__, self._refresh_and_call, plain, finish, marshaller)
 
     def _trampoline_parameters(self) -> Iterator[Expected]:
         for index, (name, parameter) in enumerate(self.signature.python.parameters.items()):

@@ -73,7 +73,7 @@ def to_value(handle: Handle, shortcut: Shortcut, value: Any, exposed: Any) -> No
     elif exposed is value and _crosses_as_it_is(handle, value):
         marshaller = handle.__record__.marshaller
         if marshaller and type(value) is np.ndarray:
-            shortcut.require_false(marshaller.diverting)
+            shortcut.require_idle(marshaller)
         shortcut.let_pass(value, handle.__reads__.get(shortcut.name))
     else:
         return

@@ -20,6 +20,7 @@ from recursive.core.backends.llvm.linker import Linked
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.trials import MAX_LOSS
+from recursive.core.objects.stored import Marshaller
 from recursive.core.persistence import pickling
 from recursive.core.persistence.fingerprints import Fingerprint
 from recursive.core.support import disk, versions
@@ -37,7 +38,7 @@ class State(enum.IntEnum):
     """The items of a trampoline's list."""
 
     TARGET, OTHERWISE, ASSUMPTIONS, PARAMETERS, OUTDATED, FINISH, PLAIN, NUMBERS = range(8)
-    DIVERTING = 8
+    MARSHALLER = 8
 
 
 class Number(enum.IntEnum):
@@ -48,7 +49,7 @@ class Number(enum.IntEnum):
 class Trampoline:
     """A native entry point. `finish` gets each result but `plain` ones and tuples of those.
 
-    It hands on every call while the one item of `diverting` is true.
+    It hands on every call while the `marshaller` intercepts them.
     """
 
     def __init__(
@@ -57,11 +58,11 @@ class Trampoline:
         outdated: Callable[..., Any],
         plain: Set[type],
         finish: Callable[[Any], Any],
-        diverting: list[bool],
+        marshaller: Marshaller | None,
     ) -> None:
         self._numbers = np.zeros(Number.PASSED_CLASSES + MAX_PARAMETERS + 1, np.int64)
         self._state: list[object] = [None, None, None, ()]
-        self._state += outdated, finish, plain, self._numbers, diverting
+        self._state += outdated, finish, plain, self._numbers, marshaller
         self.builtin = _trampoline()[0].builtin(name, self._state)
 
     def serve(self, partial: functools.partial[Any]) -> None:

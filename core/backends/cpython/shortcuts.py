@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from recursive.core.backends.llvm import abi
+from recursive.core.objects.stored import Marshaller
 
 ENTRY = sys.intern("<call>")
 """The key, among the shortcuts for reads, of what a call of the handle runs."""
@@ -77,10 +78,9 @@ class Shortcut:
     def require_empty(self, container: Sized) -> None:
         self._watch(container, id(container) + abi.PyObject.LENGTH, lambda length: not length)
 
-    def require_false(self, cell: list[bool]) -> None:
-        """The list must keep its one item in the same place."""
-        item = abi.word_at(id(cell) + abi.PyObject.ITEMS)
-        self._watch(cell, item, lambda value: value == id(False))
+    def require_idle(self, marshaller: Marshaller) -> None:
+        intercepts = id(marshaller) + abi.offset_of(Marshaller, "intercepts")
+        self._watch(marshaller, intercepts, lambda value: value == id(False))
 
     def _watch(
         self, owner: object, address: int, is_valid: Callable[[int], bool] = lambda _: True

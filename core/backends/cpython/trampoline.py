@@ -43,6 +43,7 @@ from recursive.core.backends.llvm.runtime import (
 )
 from recursive.core.backends.llvm.values import flag
 from recursive.core.base.tracebacks import StackOverflowError, tidy
+from recursive.core.objects.stored import Marshaller
 from recursive.core.support.sealed import Seal
 
 _KEYWORD, _DEFAULT, _PASSING, _TAKES_TUPLES = range(4)
@@ -80,7 +81,9 @@ class _Emitter(Builtin):
         self._parameters = self._state(State.PARAMETERS)
         total = length_of(self._parameters)
         self._refuse_if(self._state(State.TARGET).eq(self.object(None)))
-        self._refuse_if(list_item(self._state(State.DIVERTING), 0).eq(self.object(True)))
+        with self.when(~(marshaller := self._state(State.MARSHALLER)).eq(self.object(None))):
+            intercepts = marshaller.pointer_at(abi.offset_of(Marshaller, "intercepts"))
+            self._refuse_if(intercepts.eq(self.object(True)))
         bound = self._bind(total)
         with self.range(0, total) as i:
             passing = self._field(i, _PASSING)

@@ -82,6 +82,8 @@ def bind(
 
 
 class Verbatim(str):
+    """Text that a signature prints without quotes."""
+
     __repr__ = str.__str__
 
 

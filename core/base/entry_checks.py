@@ -65,19 +65,19 @@ def check_reach(
 
 
 @dataclass
-class _Activation:
+class _CheckedCall:
     """One call on the checker's stack."""
 
     function: Function
     callee: Found
-    caller: _Activation | None
+    caller: _CheckedCall | None
     facts: dict[Value, Fact] = field(default_factory=dict)
     returned: Fact = None
     span: Span | None = None
     """That of the node which the walk has come to."""
 
 
-def _fail(error: CompileError, frame: _Activation | None, *innermost: CallSite) -> NoReturn:
+def _fail(error: CompileError, frame: _CheckedCall | None, *innermost: CallSite) -> NoReturn:
     chain = list(innermost)
     while frame:
         chain.append(_site(frame.caller, frame.callee, frame.function.name))
@@ -85,7 +85,7 @@ def _fail(error: CompileError, frame: _Activation | None, *innermost: CallSite) 
     raise error.reached_by(*chain) from None
 
 
-def _site(caller: _Activation | None, callee: Found, name: str) -> CallSite:
+def _site(caller: _CheckedCall | None, callee: Found, name: str) -> CallSite:
     return CallSite(callee.path if callee.parent else name, caller.span if caller else None)
 
 
@@ -107,7 +107,7 @@ class _EntryChecker:
 
     def enter(
         self,
-        caller: _Activation | None,
+        caller: _CheckedCall | None,
         callee: Found,
         fn: FunctionType,
         arguments: Sequence[Fact],
@@ -128,13 +128,13 @@ class _EntryChecker:
         key = (fn, abstract_values.identity(given), *named)
         if key not in self._results and not function.graph.is_generator:
             self._results[key] = None, given  # which keeps the identities in the key unique
-            frame = _Activation(function, callee, caller)
+            frame = _CheckedCall(function, callee, caller)
             _bind_parameters(frame, fn, arguments, named)
             yield from self._block(frame, function.graph.body)
             self._results[key] = frame.returned, given
         return self._results.get(key, (None,))[0]
 
-    def _call(self, frame: _Activation, callee: Found, given: Keywords) -> Steps:
+    def _call(self, frame: _CheckedCall, callee: Found, given: Keywords) -> Steps:
         target, kind = callee.value, type(callee.value)
         args = [fact for _, fact in itertools.takewhile(lambda pair: not pair[0], given)]
         if kind in (type, BuiltinFunctionType) and is_library(target) and len(args) == len(given):
@@ -155,7 +155,7 @@ class _EntryChecker:
             return (yield self.enter(frame, callee, method, [callee, *args], keywords))
         return None
 
-    def _call_builtin(self, frame: _Activation, callee: Found, args: list[Fact]) -> Steps:
+    def _call_builtin(self, frame: _CheckedCall, callee: Found, args: list[Fact]) -> Steps:
         builtin, known = callee.value, [arg for arg in args if isinstance(arg, Found)]
         if builtin in abstract_values.REARRANGING:
             sources = []
@@ -176,7 +176,7 @@ class _EntryChecker:
             self._disturbed.add(id(callee.parent.value))
         return None
 
-    def _special(self, frame: _Activation, owner: Found, name: str, *args: Fact) -> Steps:
+    def _special(self, frame: _CheckedCall, owner: Found, name: str, *args: Fact) -> Steps:
         method = class_member(type(owner.value), name)
         if type(method) is not FunctionType:
             return None
@@ -185,7 +185,7 @@ class _EntryChecker:
 
     # Statements
 
-    def _block(self, frame: _Activation, block: Block) -> Steps:
+    def _block(self, frame: _CheckedCall, block: Block) -> Steps:
         """Gives the jump that ends the block, or None if it is not sure to be reached."""
         for node in block.nodes[:-1]:
             self._steps += 1
@@ -201,7 +201,7 @@ class _EntryChecker:
             frame.returned = frame.facts.get(block.terminator.inputs[0])
         return block.terminator
 
-    def _compound(self, frame: _Activation, node: Node, inputs: list[Fact]) -> Steps:
+    def _compound(self, frame: _CheckedCall, node: Node, inputs: list[Fact]) -> Steps:
         """Gives whether what follows is sure to run, short of an exception."""
         first = inputs[0] if inputs else None
         if node.op is control.IF and isinstance(first, Found) and type(first.value) is bool:
@@ -217,7 +217,7 @@ class _EntryChecker:
                     break
         return not any(leaves(inner, [node]) for inner in node.walk())
 
-    def _evaluate(self, frame: _Activation, node: Node, inputs: list[Fact]) -> Steps:
+    def _evaluate(self, frame: _CheckedCall, node: Node, inputs: list[Fact]) -> Steps:
         op, name = node.op, node.attrs.get("name", "")
         first = inputs[0] if inputs else None
         if op is python.UNSUPPORTED:
@@ -255,7 +255,7 @@ class _EntryChecker:
             _fail(constant_assigned(node.span, type(first.value), name), frame)
         return None
 
-    def _items(self, frame: _Activation, fact: Fact) -> Steps:
+    def _items(self, frame: _CheckedCall, fact: Fact) -> Steps:
         if not isinstance(fact, Found):
             return fact
         if id(fact.value) in self._disturbed:
@@ -267,7 +267,7 @@ class _EntryChecker:
 
     # Attributes
 
-    def _attribute(self, frame: _Activation, owner: Found, name: str) -> Steps:
+    def _attribute(self, frame: _CheckedCall, owner: Found, name: str) -> Steps:
         target = owner.value
         self._program.see(target)
         # The list inside a container of modules is no part of their paths.
@@ -298,13 +298,13 @@ def _rebound_cells(graph: Graph) -> set[str]:
     return {n.attrs["name"] for n in all_nodes(graph) if n.op in (python.CELL_SET, python.CELL_DEL)}
 
 
-def _assign(frame: _Activation, values: Sequence[Value], known: tuple[Fact, ...] | None) -> None:
+def _assign(frame: _CheckedCall, values: Sequence[Value], known: tuple[Fact, ...] | None) -> None:
     fits = known is not None and len(known) == len(values)
     frame.facts.update(zip(values, known, strict=True) if known and fits else dict.fromkeys(values))
 
 
 def _bind_parameters(
-    frame: _Activation, fn: FunctionType, args: Sequence[Fact], keywords: dict[str, Fact]
+    frame: _CheckedCall, fn: FunctionType, args: Sequence[Fact], keywords: dict[str, Fact]
 ) -> None:
     graph = frame.function.graph
     names = [*graph.free_variables, *graph.signature.parameters]

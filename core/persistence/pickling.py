@@ -29,7 +29,7 @@ _LONGEST_COPIED = 64
 _OWN_PACKAGES = ("recursive.core.", "recursive.annotations.")
 
 
-class Call:
+class Deferred:
     """A call that the unpickler makes, and whose result takes its place."""
 
     def __init__(self, function: Callable[..., object], *arguments: object) -> None:
@@ -47,12 +47,12 @@ class Pickler(pickle.Pickler):
         self._file, self.fingerprint = file, fingerprint
         self.named: dict[int, object] = {}
         """The objects that it has named by their numbers."""
-        self._replacements: dict[int, Call] = {}
+        self._replacements: dict[int, Deferred] = {}
         self._shared = {id(value): name.encode() for name, value in shared.items()}
 
     def replace(self, value: object, function: Callable[..., object], *arguments: object) -> None:
         """Load what this call gives in place of the value, which must stay alive till then."""
-        self._replacements.setdefault(id(value), Call(function, *arguments))
+        self._replacements.setdefault(id(value), Deferred(function, *arguments))
 
     def dumps(self, value: object) -> bytes:
         self.dump(value)
@@ -104,7 +104,7 @@ class Pickler(pickle.Pickler):
         is_named = id(value) in self._replacements or id(value) in self.fingerprint.numbers
         if is_named or type(value) not in (list, set, dict):
             return value
-        return Call(type(value), tuple(value.items() if type(value) is dict else value))
+        return Deferred(type(value), tuple(value.items() if type(value) is dict else value))
 
 
 class IdentityPickler(Pickler):
@@ -155,12 +155,12 @@ class Unpickler(pickle.Unpickler):
         return self._objects[name] if name >= 0 else id(self._objects[~name])
 
 
-def seal(fingerprint: Fingerprint, *pickles: bytes) -> bytes:
+def pack(fingerprint: Fingerprint, *pickles: bytes) -> bytes:
     """A disk entry: the pickles, the fingerprint's steps, and the digest that those must give."""
     return pickle.dumps((fingerprint.steps, fingerprint.digest, pickles))
 
 
-def unseal(entry: bytes, fingerprint: Fingerprint, shared: Mapping[str, object]) -> list[Any]:
+def unpack(entry: bytes, fingerprint: Fingerprint, shared: Mapping[str, object]) -> list[Any]:
     steps, digest, pickles = pickle.loads(entry)
     for step in steps:
         fingerprint.take(step)

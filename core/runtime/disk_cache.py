@@ -95,7 +95,7 @@ class DiskCache:
         found = []
         for variant in variants:
             with pickling.unless_impossible():
-                plan, profile = pickling.unseal(variant.entry, fingerprint.copy(), self._shared)
+                plan, profile = pickling.unpack(variant.entry, fingerprint.copy(), self._shared)
                 self._program.classes.update(plan.assumptions.classes)
                 for fn in plan.assumptions.functions:
                     self._program.note_package(fn.__globals__)

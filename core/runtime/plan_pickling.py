@@ -53,7 +53,7 @@ def dumps(decision: Decision, fingerprint: Fingerprint, shared: Mapping[str, Any
     pickles = pickler.dumps(plan), pickling.IdentityPickler(fingerprint).dumps(profile)
     if not fingerprint.is_in_source(profile.texts):
         raise Unnameable("it holds a string that is the user's data")
-    return pickling.seal(fingerprint, *pickles)
+    return pickling.pack(fingerprint, *pickles)
 
 
 def _is_resume(constant: object) -> bool:
@@ -105,7 +105,7 @@ class _PlanPickler(pickling.Pickler):
         root, code = origin
         if function is root:
             self.replace(root, *_way_to(root, code))
-            nodes = pickling.Call(_nodes_of, root)
+            nodes = pickling.Deferred(_nodes_of, root)
             for position, node in enumerate(all_nodes(root.graph)):
                 self.replace(node, _node, nodes, position, node.op.name)
         else:

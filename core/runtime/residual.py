@@ -25,7 +25,7 @@ _LENDING = 4000
 """What it costs to hand an iterator to a region, in nanoseconds."""
 
 
-class _Origin(NamedTuple):
+class _RegionOrigin(NamedTuple):
     """Where a region's graph was cut from."""
 
     parent: Residual
@@ -40,7 +40,7 @@ class Residual(CallSlot):
         function: Callable[[], Function],
         cache_for: Callable[[Residual], CallSlot],
         is_inner: bool,
-        origin: _Origin | None = None,
+        origin: _RegionOrigin | None = None,
     ) -> None:
         """`cache_for` makes the plan cache of a region, given the region's own residual code."""
         super().__init__(self._emit_and_run)
@@ -137,7 +137,9 @@ class Residual(CallSlot):
         place = self._in_function(outlined.region, outlined.inputs, outlined.outputs)
         key = place, outlined.borrows
         if key not in self._regions or self._regions[key][0].is_dissolved:
-            residual = Residual(self._function, self._cache_for, True, _Origin(self, outlined))
+            residual = Residual(
+                self._function, self._cache_for, True, _RegionOrigin(self, outlined)
+            )
             cache = self._cache_for(residual)
             if outlined.borrows:
                 cache = CallSlot(_lending(cache, self.function.program.meter))

@@ -34,7 +34,7 @@ do, and whether tuples of plain items pass too. No class may ever leave the set.
 """
 
 
-class State(enum.IntEnum):
+class StateItem(enum.IntEnum):
     """The items of a trampoline's list."""
 
     TARGET, OTHERWISE, ASSUMPTIONS, PARAMETERS, OUTDATED, FINISH, PLAIN, NUMBERS = range(8)
@@ -71,7 +71,7 @@ class Trampoline:
 
     def open(self, otherwise: Callable[..., Any], definition: Assumptions) -> None:
         """Start again, with no target. Call it before the first call."""
-        self._state[: State.OUTDATED] = None, otherwise, tables.table_of(definition), ()
+        self._state[: StateItem.OUTDATED] = None, otherwise, tables.table_of(definition), ()
         self._numbers.fill(0)
 
     def aim(
@@ -88,9 +88,9 @@ class Trampoline:
         """
         if len(leading) + len(parameters) <= MAX_PARAMETERS:
             fixed = [(None, value, None, True) for value in leading]
-            self._state[State.PARAMETERS] = (*fixed, *parameters)
+            self._state[StateItem.PARAMETERS] = (*fixed, *parameters)
             self._numbers[: Number.PASSED_CLASSES] = len(fixed), len(fixed) + by_position, *matcher
-            self._state[State.TARGET] = target
+            self._state[StateItem.TARGET] = target
 
 
 FALLBACK, ON_EXIT, METER = range(3)
@@ -207,10 +207,10 @@ def stored(name: str, emit: Callable[[], Sequence[Linked]]) -> Sequence[Linked]:
             return emit()
         with pickling.unless_impossible():
             if entry := disk.read(versions.of_environment() + name):
-                return tuple(pickling.unseal(entry, Fingerprint(), tables.SHARED)[0])
+                return tuple(pickling.unpack(entry, Fingerprint(), tables.SHARED)[0])
         code = tuple(emit())
         with pickling.unless_impossible():
             pickler = pickling.Pickler(Fingerprint(), tables.SHARED)
-            entry = pickling.seal(pickler.fingerprint, pickler.dumps(code))
+            entry = pickling.pack(pickler.fingerprint, pickler.dumps(code))
             disk.write(versions.of_environment() + name, entry)
         return code

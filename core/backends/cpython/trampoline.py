@@ -15,7 +15,7 @@ from llvmlite import ir
 
 from recursive.core.backends.cpython import assumptions
 from recursive.core.backends.cpython.calling import end_of_stack
-from recursive.core.backends.cpython.entry_points import MAX_PARAMETERS, Number, State
+from recursive.core.backends.cpython.entry_points import MAX_PARAMETERS, Number, StateItem
 from recursive.core.backends.cpython.packed_weights import base_of
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import (
@@ -59,13 +59,13 @@ _OVERFLOW = (
 
 def emit() -> list[Linked]:
     """The way in for a builtin, and that for a `partial` of one."""
-    return _Emitter().emit()
+    return _TrampolineCode().emit()
 
 
-class _Emitter(Builtin):
+class _TrampolineCode(Builtin):
     def __init__(self) -> None:
-        super().__init__("trampoline", State)  # which stands for each trampoline's own list
-        self._numbers = self._state(State.NUMBERS).pointer_at(abi.NdArray.DATA, I64)
+        super().__init__("trampoline", StateItem)  # which stands for each trampoline's own list
+        self._numbers = self._state(StateItem.NUMBERS).pointer_at(abi.NdArray.DATA, I64)
         self._bound = self.stack(I64, MAX_PARAMETERS)
         self._nesting = self.scratch(1).pointer_at(abi.NdArray.DATA, I64)
         self._refusal = self.function.append_basic_block()
@@ -74,14 +74,14 @@ class _Emitter(Builtin):
         self.optimise_fully()
         with self.when(self._nesting.load() >= _SHALLOW, likely=False):
             self.give_if(_overflows(self), self.null())
-        holds = assumptions.hold(self, self._state(State.ASSUMPTIONS), len(abi.PyFunction))
+        holds = assumptions.hold(self, self._state(StateItem.ASSUMPTIONS), len(abi.PyFunction))
         self.give_if(holds < 0, self.null())
         with self.when(holds.eq(0), likely=False):
-            self.give(self.pass_on_retained(self._state(State.OUTDATED)))
-        self._parameters = self._state(State.PARAMETERS)
+            self.give(self.pass_on_retained(self._state(StateItem.OUTDATED)))
+        self._parameters = self._state(StateItem.PARAMETERS)
         total = length_of(self._parameters)
-        self._refuse_if(self._state(State.TARGET).eq(self.object(None)))
-        with self.when(~(marshaller := self._state(State.MARSHALLER)).eq(self.object(None))):
+        self._refuse_if(self._state(StateItem.TARGET).eq(self.object(None)))
+        with self.when(~(marshaller := self._state(StateItem.MARSHALLER)).eq(self.object(None))):
             intercepts = marshaller.pointer_at(abi.offset_of(Marshaller, "intercepts"))
             self._refuse_if(intercepts.eq(self.object(True)))
         bound = self._bind(total)
@@ -93,7 +93,7 @@ class _Emitter(Builtin):
                     self._refuse_if(~self._field(i, _TAKES_TUPLES).eq(self.object(True)))
                     self._refuse_if(~self._is_plain_tuple(value))
         self._try_guards(bound)
-        target = self._state(State.TARGET).pointer_at(object.__basicsize__)
+        target = self._state(StateItem.TARGET).pointer_at(object.__basicsize__)
         with self._nested():
             result = self.fastcall(self.retain(target), bound, total)  # it may be replaced
         self.release(target)
@@ -104,7 +104,7 @@ class _Emitter(Builtin):
 
         self.builder.position_at_end(self._refusal)
         with self._nested():
-            result = self.pass_on_retained(self._state(State.OTHERWISE))
+            result = self.pass_on_retained(self._state(StateItem.OTHERWISE))
         self.give(result)
         return self.module.load(self.function, self._from_partial())
 
@@ -184,7 +184,7 @@ class _Emitter(Builtin):
         self.give_if(result.eq(self.object(None)), result, likely=None)
         self.give_if(self._is_plain_tuple(result), result, likely=None)
         self.give_if(_is_plain(self, result, *self._plain_classes()), result, likely=None)
-        finished = self.call("PyObject_CallOneArg", self._state(State.FINISH), result)
+        finished = self.call("PyObject_CallOneArg", self._state(StateItem.FINISH), result)
         self.release(result)
         self.give(finished)
 
@@ -195,7 +195,7 @@ class _Emitter(Builtin):
         return is_plain.get()
 
     def _plain_classes(self) -> tuple[Pointer, Pointer]:
-        return self._state(State.PLAIN), self._last_passed(MAX_PARAMETERS)
+        return self._state(StateItem.PLAIN), self._last_passed(MAX_PARAMETERS)
 
     def _last_passed(self, place: Index) -> Pointer:
         return self._numbers + Number.PASSED_CLASSES + place
@@ -204,8 +204,8 @@ class _Emitter(Builtin):
         with self.when(condition, likely=False):
             self.builder.branch(self._refusal)
 
-    def _state(self, item: State) -> Pointer:
-        return list_item(self.object(State), item)
+    def _state(self, item: StateItem) -> Pointer:
+        return list_item(self.object(StateItem), item)
 
     def _field(self, position: Index, field: int) -> Pointer:
         return tuple_item(tuple_item(self._parameters, position), field)

@@ -31,6 +31,8 @@ from recursive.core.support.errors import CompileError
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _RELOADED_CLASS = "__autoreload_class__"
+_SENT = "<dynamic-code>"
+"""The file name that `cloudpickle` gives to code."""
 
 
 class NoSourceError(CompileError):
@@ -127,11 +129,15 @@ def _candidate_texts(function: FunctionType) -> Iterator[str]:
     if (typed := getattr(linecache, "_getlines_from_code", None)) and (lines := typed(code)):
         yield "".join(line.removesuffix("\n") + "\n" for line in lines)
 
+    if code.co_filename == _SENT:  # it may be from any cell, whose entry has no time stamp
+        entries = [it for it in list(linecache.cache.values()) if len(it) > 1]
+        yield from ("".join(it[2]) for it in reversed(entries) if it[1] is None)
+
     paths = [code.co_filename]
     module_path = namespace.get("__file__")
     if isinstance(module_path, str) and Path(module_path).name == Path(paths[0]).name:
         paths.append(module_path)  # the folder may have moved since the bytecode was cached
-    elif isinstance(module_path, str) and code.co_filename == "<string>":
+    elif isinstance(module_path, str) and code.co_filename in ("<string>", _SENT):
         paths.append(module_path)  # `%autoreload` names no file for a property or a new function
     get_data = getattr(namespace.get("__loader__"), "get_data", None)
     for path in paths:

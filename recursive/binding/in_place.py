@@ -221,6 +221,10 @@ def _replacement(scripted: ScriptedClass, name: str, written: Any) -> object:
 class ScriptMember(_Member, InPlaceFunction, ScriptFunction):
     """A function of a class that is compiled in place."""
 
+    _bound: bool
+    _first_step: Callable[..., Any]
+    _detour: Callable[..., Any]
+
     def __new__(
         cls, scripted: ScriptedClass, name: str, fn: FunctionType, bound: bool = True
     ) -> Self:
@@ -240,14 +244,14 @@ class ScriptMember(_Member, InPlaceFunction, ScriptFunction):
         pass
 
     @on_demand
-    def _dispatcher(self) -> Dispatcher | OverloadedDispatcher:  # type: ignore[override]
+    def _dispatcher(self) -> Dispatcher | OverloadedDispatcher:
         self.scripted.find_sources()
         methods = self.scripted.session_for(self.name).methods
         return methods.selector(self.written, self.scripted.cls, self._bound)
 
     def aim(self) -> None:
         target = self._detour if _uncompiled_threads else self.direct
-        self.__setstate__((target, (), None, vars(self)))  # type: ignore[attr-defined]
+        self.__setstate__((target, (), None, vars(self)))
         dispatcher = vars(self).get("_dispatcher")
         if (
             isinstance(dispatcher, Dispatcher)
@@ -348,7 +352,7 @@ class MethodDefinition(ScriptFunction):
         if self.original.__qualname__.rpartition(".")[0] == owner.__qualname__:
             scripted = ScriptedClass(owner, self.session.options)
             scripted.sessions[scripted.options] = self.session
-            member = _DecoratedMethod(scripted, name, self.original)  # type: ignore[arg-type]
+            member = _DecoratedMethod(scripted, name, self.original)
             member.definition = self
             type.__setattr__(owner, name, member)
 

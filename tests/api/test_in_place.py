@@ -8,6 +8,8 @@ import inspect
 import io
 import linecache
 import pickle
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -216,11 +218,24 @@ def test_options_as_a_decorator():
         script(Model, example_inputs=(1,))
 
 
+CELL = """\
+TOKEN = "secret"
+class Cell:
+    def run(self, x):
+        return self.step(x)
+"""
+
+
 def test_a_class_that_is_sent_by_value_takes_its_source_along(monkeypatch):
     cloudpickle = pytest.importorskip("cloudpickle")
-    text = "class Cell:\n    def run(self, x):\n        return x + 1\n"
-    monkeypatch.setitem(linecache.cache, "<cell>", (0, None, text.splitlines(True), "<cell>"))
-    exec(compile(text, "<cell>", "exec"), namespace := {"__name__": "__main__"})
-    sent = cloudpickle.dumps(script(namespace["Cell"])())
-    del linecache.cache["<cell>"]
-    assert explain((cell := pickle.loads(sent)).run, 1).fully_native and cell.run(1) == 2
+    monkeypatch.setitem(sys.modules, "__main__", main := types.ModuleType("__main__"))
+    for path, text in {"<1>": CELL, "<2>": "def step(x):\n    return x + 1\n"}.items():
+        monkeypatch.setitem(linecache.cache, path, (0, None, text.splitlines(True), path))
+        exec(compile(text, path, "exec"), vars(main))
+    cell = script(main.Cell)()
+    cell.step = main.step
+    sent = cloudpickle.dumps(cell)
+    assert b"secret" not in sent
+    del linecache.cache["<1>"], linecache.cache["<2>"]
+    cell = pickle.loads(sent)
+    assert explain(cell.run, 1).fully_native and cell.run(1) == 2

@@ -52,6 +52,8 @@ if TYPE_CHECKING:
     from recursive.markers import Parameter as Parameter
     from recursive.module import Module as Module
 
+__version__ = "0.1.0"
+
 _PUBLIC = {
     "api.compiling": ["compile"],
     "api.freezing": ["freeze"],

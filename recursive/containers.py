@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
-from recursive.module import Module
+from recursive.module import Module, checked_name
 
 
 class ModuleList(Module):
@@ -32,7 +32,7 @@ class ModuleList(Module):
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return self._holding(self._items[index])
+            return ModuleList(self._items[index])
         return self._items[index]
 
     def __setitem__(self, index: int, module: Any) -> None:
@@ -58,31 +58,108 @@ class ModuleList(Module):
     def pop(self, index: int = -1) -> Any:
         return self._items.pop(index)
 
-    def _holding(self, modules: list[Any]) -> ModuleList:
-        return ModuleList(modules)
-
 
 class Sequential(ModuleList):
-    """Passes a value through each module in turn: its `forward`, or else its `__call__`."""
+    """Passes a value through each stage in turn. One mapping gives the stages names."""
+
+    _stage_names: tuple[str, ...] = ()
+    """Of the first so many stages. That of a stage with none is empty."""
 
     def __init__(self, *modules: Any) -> None:
-        super().__init__(modules)
+        if len(modules) == 1 and isinstance(modules[0], Mapping) and not _is_stage(modules[0]):
+            super().__init__(modules[0].values())
+            self._stage_names = tuple(map(checked_name, modules[0]))
+        else:
+            super().__init__(modules)
 
     def forward(self, x: Any) -> Any:
         for module in self._items:
-            x = module.forward(x) if hasattr(module, "forward") else module(x)
+            x = module(x) if _has_own_call(module) else module.forward(x)
         return x
 
-    def add_module(self, name: str, module: object) -> None:
-        """Append a module. Its state goes by its position, as the others' does."""
-        self.append(module)
+    def __getitem__(self, index: int | slice | str) -> Any:
+        if isinstance(index, slice):
+            part = Sequential()
+            part._items = self._items[index]
+            if self._stage_names:
+                part._stage_names = tuple(self._all_names()[index])
+            return part
+        return self._items[self._position(index) if isinstance(index, str) else index]
 
-    def _holding(self, modules: list[Any]) -> ModuleList:
-        return Sequential(*modules)
+    def __setitem__(self, index: int | str, module: Any) -> None:
+        self._items[self._position(index) if isinstance(index, str) else index] = module
+
+    def __delitem__(self, index: int | slice | str) -> None:
+        index = self._position(index) if isinstance(index, str) else index
+        if self._stage_names:
+            del (names := self._all_names())[index]
+            self._stage_names = tuple(names)
+        del self._items[index]
+
+    def __getattr__(self, name: str) -> Any:
+        if _is_public(self, name) and name in self._stage_names:
+            return self[name]
+        raise _no_attribute(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if _is_public(self, name) and name in self._stage_names:
+            self[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def insert(self, index: int, module: Any) -> None:
+        if self._stage_names:
+            (names := self._all_names()).insert(index, "")
+            self._stage_names = tuple(names)
+        self._items.insert(index, module)
+
+    def pop(self, index: int | str = -1) -> Any:
+        module = self[index]
+        del self[index]
+        return module
+
+    def add_module(self, name: str, module: object) -> None:
+        """Replace the stage of that name, or append one. Among unnamed stages it has no name."""
+        if name and name in self._stage_names:
+            self[name] = module
+            return
+        if self._stage_names or not self._items:
+            self._stage_names = (*self._all_names(), checked_name(name))
+        self._items.append(module)
+
+    def _all_names(self) -> list[str]:
+        return [*self._stage_names, *[""] * (len(self._items) - len(self._stage_names))]
+
+    def _position(self, name: str) -> int:
+        for position, known in enumerate(self._stage_names):
+            if known == name:
+                return position
+        raise KeyError(name)
+
+
+def _is_stage(value: object) -> bool:
+    return callable(value) or hasattr(type(value), "forward")
+
+
+def _has_own_call(stage: Any) -> bool:
+    """Not that of `Module`, through which nested stages would look like a recursion."""
+    if isinstance(stage, Module):
+        return type(stage).__call__ is not Module.__call__
+    return callable(stage) or not hasattr(stage, "forward")
+
+
+def _is_public(container: Module, name: str) -> bool:
+    """Whether an item may have this name as an attribute too. No protocol ever finds an item."""
+    return name[:1] != "_" and name != "training" and not hasattr(type(container), name)
+
+
+def _no_attribute(container: Module, name: str) -> AttributeError:
+    message = f"{type(container).__name__!r} object has no attribute {name!r}"
+    return AttributeError(message, name=name, obj=container)
 
 
 class ModuleDict(Module):
-    """Submodules by name, in the order of insertion."""
+    """Submodules by name, in the order of insertion. They are attributes too."""
 
     __items_in__ = "_items"
 
@@ -109,6 +186,17 @@ class ModuleDict(Module):
 
     def __delitem__(self, key: str) -> None:
         del self._items[key]
+
+    def __getattr__(self, name: str) -> Any:
+        if _is_public(self, name) and name in getattr(self, "_items", ()):
+            return self._items[name]
+        raise _no_attribute(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if _is_public(self, name) and name in getattr(self, "_items", ()):
+            self._items[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def keys(self) -> KeysView[str]:
         return self._items.keys()

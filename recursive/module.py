@@ -41,20 +41,21 @@ class Module:
         return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if type(value) in (Attribute, Buffer, Parameter):
+        if type(value) in (Attribute, Buffer, Parameter) and not _holds(self, name, value):
             value = _slots(self, name).note(type(self), name, value)
         super().__setattr__(name, value)
 
     def register_parameter(self, name: str, array: ArrayLike | None) -> None:
-        setattr(self, _checked(name), array if type(array) is Parameter else Parameter(array))
-        _slots(self, name).kinds[name,] = Kind.PARAMETER
+        setattr(self, checked_name(name), array if type(array) is Parameter else Parameter(array))
+        _slots(self, name).register(name, Kind.PARAMETER)
 
-    def register_buffer(self, name: str, array: ArrayLike | None) -> None:
-        setattr(self, _checked(name), array if type(array) is Buffer else Buffer(array))
-        _slots(self, name).kinds[name,] = Kind.BUFFER
+    def register_buffer(self, name: str, array: ArrayLike | None, persistent: bool = True) -> None:
+        """A buffer that is not `persistent` is left out of `state_dict`."""
+        setattr(self, checked_name(name), array if type(array) is Buffer else Buffer(array))
+        _slots(self, name).register(name, Kind.BUFFER, persistent)
 
     def add_module(self, name: str, module: object) -> None:
-        setattr(self, _checked(name), module)
+        setattr(self, checked_name(name), module)
 
     def train(self: T, mode: bool = True) -> T:
         """Set `training` on this module and on all below it."""
@@ -66,10 +67,10 @@ class Module:
         return self
 
     def named_parameters(self: object) -> Iterator[tuple[str, Array]]:
-        return tree.named_arrays(self, Kind.PARAMETER)
+        return iter(tree.list_parameters(self))
 
     def parameters(self: object) -> Iterator[Array]:
-        return (array for _, array in tree.named_arrays(self, Kind.PARAMETER))
+        return (array for _, array in tree.list_parameters(self))
 
     def named_buffers(self: object) -> Iterator[tuple[str, Array]]:
         return tree.named_arrays(self, Kind.BUFFER)
@@ -119,6 +120,12 @@ def uninitialised(cls: type, where: str) -> CompileError:
     )
 
 
+def _holds(module: Module, name: str, value: object) -> bool:
+    """As after `self.weight -= step`. Then there is nothing to note, and the code is native."""
+    is_computed = hasattr(type(module), name) or hasattr(type(module), "__getattr__")
+    return not is_computed and getattr(module, name, None) is value
+
+
 def _slots(module: Module, name: str) -> Slots:
     namespace = vars(unwrap(module))
     if SLOTS_ATTRIBUTE not in namespace:
@@ -129,7 +136,7 @@ def _slots(module: Module, name: str) -> Slots:
     return slots
 
 
-def _checked(name: str) -> str:
+def checked_name(name: str) -> str:
     if not isinstance(name, str) or not name or "." in name:
         raise ArgumentError(f"expected a name with no dot in it, found {name!r}")
     return name

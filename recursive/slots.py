@@ -45,6 +45,12 @@ class Slots:
     declared: dict[str, Declared] = field(default_factory=dict)
     frozen: frozenset[str] = frozenset()
     """The slots that `freeze` has made constants of."""
+    transient: frozenset[str] = frozenset()
+    """The buffers that are not persistent, and so are in no state dict."""
+
+    def register(self, name: str, kind: Kind, persistent: bool = True) -> None:
+        self.kinds[name,] = kind
+        self.transient = self.transient - {name} if persistent else self.transient | {name}
 
     def note(self, owner: type, name: str, value: Any) -> Any:
         """Remember what a marker says of the slot `name`, and give the value to store there."""
@@ -53,11 +59,11 @@ class Slots:
             value = value.value
             self.declared[name] = optional(declared) if value is None else declared
         if kind := Kind.marked_on(value):
-            self.kinds[name,] = kind
+            self.register(name, kind, kind is Kind.PARAMETER or name not in self.transient)
         return value
 
     def copy(self) -> Slots:
-        return Slots(dict(self.kinds), dict(self.declared), self.frozen)
+        return Slots(dict(self.kinds), dict(self.declared), self.frozen, self.transient)
 
     def __deepcopy__(self, memo: object) -> Slots:
         return self.copy()

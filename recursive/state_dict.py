@@ -54,7 +54,9 @@ def _named_leaves(root: object) -> Iterator[tuple[str, Leaf]]:
             repeat = set()
         (seen if repeat is None else repeat).add(id(module))
         ancestors[id(module)] = None
-        yield from ((dotted(prefix, leaf.name), leaf) for leaf in own_arrays(module))
+        transient = slots_of(module).transient
+        persistent = (leaf for leaf in own_arrays(module) if leaf.keys[0] not in transient)
+        yield from ((dotted(prefix, leaf.name), leaf) for leaf in persistent)
         for leaf in reversed(list(submodules(module))):
             pending.append((depth + 1, dotted(prefix, leaf.name), leaf.value, repeat))
 

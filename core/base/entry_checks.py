@@ -165,6 +165,14 @@ class _EntryChecker:
         if len(known) == len(args) == 2 and builtin is super:
             with suppress(TypeError):
                 return Found(super(known[0].value, known[1].value), "", known[1])
+        if len(known) == len(args) == 1 and builtin is callable:
+            return Found(callable(known[0].value))
+        if len(known) == len(args) == 1 and builtin is type:
+            return Found(type(known[0].value))
+        if len(known) == len(args) == 2 and builtin is isinstance:
+            value, cls = known[0].value, known[1].value
+            is_plain = class_member(type(value), "__class__") is vars(object)["__class__"]
+            return Found(cls in type(value).__mro__) if is_plain and type(cls) is type else None
         if len(known) == len(args) == 2 and builtin is hasattr and type(known[1].value) is str:
             owner, name = known[0].value, known[1].value
             if type(class_member(type(owner), name)) is FunctionType:
@@ -243,6 +251,10 @@ class _EntryChecker:
             return (yield from self._call(frame, first, given))
         if op is python.NOT and type(first.value) is bool:
             return Found(not first.value)
+        if op in (python.IS, python.IS_NOT) and isinstance(second := inputs[1], Found):
+            are_functions = type(first.value) is type(second.value) is FunctionType
+            is_same = first.value is second.value
+            return Found(is_same == (op is python.IS)) if are_functions else None
         if op is python.GETATTR:
             return (yield from self._attribute(frame, first, name))
         if op is python.GETITEM and id(first.value) not in self._disturbed:

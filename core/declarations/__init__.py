@@ -21,7 +21,7 @@ from recursive.annotations.signatures import Signature, bind, is_enforced, read_
 from recursive.core.declarations import parsed
 from recursive.core.objects.checkers import behind_checkers
 from recursive.core.objects.introspection import captured_by, functions_in, weakly_cached
-from recursive.core.objects.mro import class_member
+from recursive.core.objects.mro import class_member, own_members
 from recursive.core.objects.sources import Definition
 from recursive.core.objects.stored import OVERLOADS, ClassCache, stored_in
 from recursive.core.support.errors import ArgumentError, CompileError
@@ -218,7 +218,8 @@ def _overloaded_names(cls: type) -> dict[str, Sequence[str]]:
     """Over the MRO. A subclass's own `def` replaces an entry."""
     table: dict[str, Sequence[str]] = {}
     for base in reversed(cls.__mro__):
-        table = {name: names for name, names in table.items() if name not in vars(base)}
+        defined = own_members(base) if table else ()
+        table = {name: names for name, names in table.items() if name not in defined}
         listed = vars(base).get("__overloads__", {})
         if not isinstance(listed, Mapping) or not all(map(_lists_names, listed.values())):
             message = f"{base.__name__}.__overloads__ must map each name to a list of method names"

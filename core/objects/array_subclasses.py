@@ -12,6 +12,7 @@ from recursive.annotations.join import join
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array
 from recursive.annotations.values import type_of
+from recursive.core.objects.directives import Marked
 from recursive.core.objects.introspection import is_dunder, is_python_class
 
 _HARMLESS = frozenset(
@@ -35,6 +36,8 @@ def is_ordinary(value: Any) -> bool:
         return False
     if not isinstance(type_of(np.asarray(value)), Array):
         return False
+    if issubclass(cls, Marked):  # that of a frozen weight refuses what NumPy would let pass
+        return bool(value.flags.writeable)
     if cls is np.memmap:
         return bool(value.size) or not is_mapped(value)
     return type(cls) is type and not any(map(_changes_behaviour, own_bases(cls)))

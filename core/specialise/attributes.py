@@ -14,7 +14,7 @@ import numpy as np
 from recursive.annotations.types import BOOL, Instance
 from recursive.core.declarations import constants_of, declared_overloads
 from recursive.core.ir import Value
-from recursive.core.objects.directives import Scripted, ScriptedObject
+from recursive.core.objects.directives import Marked, Scripted, ScriptedObject
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member, super_member
 from recursive.core.objects.stored import is_loaded_enum
@@ -82,6 +82,8 @@ def get_attribute(cx: Context, owner: Symbol, name: str) -> Symbol:
         return Known(cls)
     if symbols.is_subclassed(owner) and not hasattr(np.ndarray, name):
         return _of_subclassed(cx, owner, name)
+    if symbols.is_subclassed(owner) and issubclass(cls, Marked):  # whose mark nothing inherits
+        return _of_builtin(cx, symbols.plain_array(owner), name)
     if is_plain_class(cls) or (is_plain_tuple(cls) and cls is not tuple):
         return _of_object(cx, owner, name)
     return _of_builtin(cx, owner, name)

@@ -161,6 +161,7 @@ class Crossing:
         self._session.executor.program.set_attribute(record.target, name, converted)
         record.slots.kinds.update(slots.kinds)  # in place, since shortcuts watch these
         record.slots.declared.update(slots.declared)
+        record.slots.transient = slots.transient
         if replaces_modules:
             self._session.release()
 

@@ -1,14 +1,16 @@
-"""`differentiate`, the intrinsic that a gradient function calls."""
+"""The intrinsics: `differentiate`, which a gradient function calls, and the list of parameters."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, cast
 
-from recursive.core.base.program import Program
+from recursive.core.base.program import Intrinsic, Program
 from recursive.core.objects.gradients import Positions
 from recursive.state.parameters import guard_for
+from recursive.state.tree import list_parameters
 
 if TYPE_CHECKING:
     from recursive.core.autodiff.cache import Derivatives
@@ -32,5 +34,24 @@ def _new_derivatives(program: Program) -> Derivatives:
     return Derivatives(program, guard_for)
 
 
-INTRINSICS = {differentiate: _new_derivatives}
+class _Listing:
+    """`Module.parameters` is plain Python in the base tier."""
+
+    def __init__(self, program: Program) -> None:
+        self.call = list_parameters
+
+    @property
+    def inline(self) -> Callable[..., Any]:
+        from recursive.binding.listings import inline  # late: it brings in the specialiser
+
+        return inline
+
+    def clear(self) -> None:
+        pass
+
+
+INTRINSICS: dict[Any, Callable[[Program], Intrinsic]] = {
+    differentiate: _new_derivatives,
+    list_parameters: _Listing,
+}
 _plain_program = functools.cache(lambda: Program(intrinsics=INTRINSICS))

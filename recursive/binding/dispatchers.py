@@ -12,8 +12,6 @@ from inspect import Parameter
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from recursive.annotations.declared import ANYTHING
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.shapes import Sizes
@@ -39,6 +37,8 @@ if TYPE_CHECKING:
     from recursive.binding.argument_guards import ArgumentGuards
     from recursive.binding.session import Session
     from recursive.core.runtime import Entry
+
+_MAX_PLAIN = 128
 
 
 @dataclass(frozen=True)
@@ -162,8 +162,9 @@ class Dispatcher:
         def finish(result: Any) -> Any:
             if marshaller:
                 return marshaller.outward(expose(result))
-            if issubclass(type(result), np.ndarray):  # the next of its class can skip this
-                plain.add(type(result))
+            classes = map(type, result if type(result) is tuple else (result,))
+            if len(plain) < _MAX_PLAIN:  # the next of these classes can skip this
+                plain.update(filter(self.session.crossing.returns_as_it_is, classes))
             return expose(result)
 
         return Trampoline(self.fn.__name__, self._refresh_and_call, plain, finish, marshaller)

@@ -231,6 +231,7 @@ class ScriptModule(Handle, metaclass=ScriptClass):
         check_deletable(self.__record__, name)
         delattr(unwrap(self), name)
         self.__record__.slots.kinds.pop((name,), None)
+        self.__record__.slots.transient -= {name}
         handles.forget(self, name)
         self.__record__.session.release()
 

@@ -117,7 +117,7 @@ class Session:
         """Take in converted objects, and compile the exported methods of classes new to us."""
         for record in records:
             self.meet(record.target)
-            self.offer_constants(record)
+        self.offer_constants(records)
         for record in records:
             self.records[id(record.target)] = RECORDS[id(record.target)] = record
             if not record.is_weak:
@@ -161,11 +161,15 @@ class Session:
         if cls.__dictoffset__:
             self.executor.program.with_mode.add(cls)
 
-    def offer_constants(self, record: ModuleRecord[Session]) -> None:
-        """Let the compiler fold the numbers in frozen slots."""
-        cls, held = type(record.target), attributes(record.target) if record.slots.frozen else {}
-        numbers = (name for name in record.slots.frozen if type(held.get(name)) in SCALARS)
-        self.executor.program.frozen.update((cls, name) for name in numbers)
+    def offer_constants(self, records: Collection[ModuleRecord[Session]]) -> None:
+        """Let the compiler fold the numbers in the slots that are frozen throughout their class."""
+        frozen: dict[tuple[type, str], bool] = {}
+        for record in records if any(it.slots.frozen for it in records) else ():
+            for name, value in attributes(record.target).items():
+                if type(value) in SCALARS:
+                    slot = type(record.target), name
+                    frozen[slot] = frozen.get(slot, True) and name in record.slots.frozen
+        self.executor.program.frozen.update(slot for slot in frozen if frozen[slot])
 
     def compile(self, record: ModuleRecord[Session], name: str) -> None:
         method = self.methods.getter(record, name) or self.methods.entry(record, name)

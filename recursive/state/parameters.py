@@ -30,17 +30,20 @@ from recursive.state.tree import (
 
 
 def guard_for(model: object) -> ParameterGuard | None:
-    return _Guard(model) if any(parameters_of(model)) else None
+    return LayoutGuard(model) if any(parameters_of(model)) else None
 
 
-def parameters_of(model: object) -> Iterator[tuple[str, tuple[PathStep, ...]]]:
-    """The name of each parameter, and the way to it."""
+def parameters_of(
+    model: object, keeps_kinds: bool = True
+) -> Iterator[tuple[str, tuple[PathStep, ...]]]:
+    """The name of each parameter, and the way to it. With `keeps_kinds`, each stays one."""
     if not is_model_class(type(model)):
         return
     ways: dict[int, tuple[PathStep, ...]] = {id(model): ()}
     for module in modules(model):
         for leaf in leaves(module):
-            _keep_kind(leaf)
+            if keeps_kinds:
+                _keep_kind(leaf)
             if id(leaf.value) not in ways:
                 ways[id(leaf.value)] = (*ways[id(module)], *_steps(leaf))
     for name, array in named_arrays(model, Kind.PARAMETER):
@@ -70,20 +73,21 @@ def _steps(leaf: Leaf) -> Iterator[PathStep]:
         yield PathStep("__target__", is_attribute=True)
 
 
-class _Guard(ParameterGuard):
+class LayoutGuard(ParameterGuard):
     """Listing the parameters takes longer than a small gradient, so it first compares structures.
 
     It keeps no object of the model alive, and serves any other model that is laid out alike.
     """
 
-    def __init__(self, model: object) -> None:
-        self.parameters, self._aliases = list(parameters_of(model)), _aliases_in(model)
-        self._structure = Structure(model)
+    def __init__(self, model: object, keeps_kinds: bool = True) -> None:
+        self.parameters, self._aliases = list(parameters_of(model, keeps_kinds)), _aliases_in(model)
+        self._structure, self._keeps_kinds = Structure(model), keeps_kinds
 
     def holds(self, model: object) -> bool:
         if self._structure.fits(model):
             return True
-        if list(parameters_of(model)) != self.parameters or _aliases_in(model) != self._aliases:
+        found = list(parameters_of(model, self._keeps_kinds))
+        if found != self.parameters or _aliases_in(model) != self._aliases:
             return False
         self._structure = Structure(model)
         return True

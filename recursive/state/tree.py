@@ -5,7 +5,7 @@ Walks are iterative and end on cycles. They read what is stored, and call none o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from recursive.core.objects.instances import (
     attributes,
     contents,
     entries,
+    instance_dict,
     is_module_class,
     items_in,
     names_used_by,
@@ -38,13 +39,27 @@ class Leaf(NamedTuple):
 
     @property
     def name(self) -> str:
-        unnamed = self.keys[0] == class_member(type(self.owner), "__items_in__")
-        return ".".join(map(str, self.keys[unnamed:]))
+        if self.keys[0] != class_member(type(self.owner), "__items_in__"):
+            return ".".join(map(str, self.keys))
+        keys = self.keys[1:]
+        if keys and (names := instance_dict(self.owner).get("_stage_names")):
+            keys = stage_name(names, keys[0]), *keys[1:]
+        return ".".join(map(str, keys))
 
     @property
     def kind(self) -> Kind:
         """Whether an array is a parameter or a buffer: by its mark, or else by its slot's kind."""
         return Kind.marked_on(self.value) or slots_of(self.owner).kinds.get(self.keys, Kind.BUFFER)
+
+
+def stage_name(names: Sequence[str], position: int) -> str:
+    """In a `Sequential` that has names. A stage with none goes by its position."""
+    if position < len(names) and names[position]:
+        return names[position]
+    name = str(position)
+    while name in names:
+        name += "_"
+    return name
 
 
 def leaves(owner: object, held: dict[str, Any] | None = None) -> Iterator[Leaf]:
@@ -123,6 +138,11 @@ def named_arrays(root: object, kind: Kind) -> Iterator[tuple[str, Any]]:
             if leaf.kind is kind and id(leaf.value) not in seen:
                 seen.add(id(leaf.value))
                 yield dotted(prefix, leaf.name), leaf.value
+
+
+def list_parameters(root: object) -> list[tuple[str, Any]]:
+    """Native code has a rule for this."""
+    return list(named_arrays(root, Kind.PARAMETER))
 
 
 def dotted(prefix: str, name: str) -> str:

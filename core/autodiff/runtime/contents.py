@@ -30,6 +30,8 @@ from recursive.core.specialise.symbols import (
     Symbol,
     class_of,
     is_built,
+    is_subclassed,
+    plain_array,
     same_constant,
 )
 from recursive.core.specialise.symbols import is_array as holds_array
@@ -117,6 +119,8 @@ def unmarked(value: Any) -> Any:
 @rule(unmarked)
 def _unmarked(cx: Context, value: Symbol) -> Symbol:
     loader, cls = cx.loader, class_of(value)
+    if is_subclassed(value) and issubclass(cls, Marked):
+        return plain_array(value)
     if cls is not np.ndarray and issubclass(cls, np.ndarray) and not issubclass(cls, Marked):
         return calls.call(cx, Known(np.asarray), [value])
     if not (isinstance(value, Value) and issubclass(cls, Marked)):

@@ -28,6 +28,7 @@ from recursive.core.analysis import array_finalize
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.ir import Graph, Value
 from recursive.core.objects.array_subclasses import Subclassed, own_bases
+from recursive.core.objects.directives import Marked
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import objects, python
 from recursive.core.rules import Context, Size, Symbol, Unsupported, python_calls, registry
@@ -98,7 +99,7 @@ def computed(
             return result
         if reference in _RESHAPING and is_subclassed(whole := cx.member(given[0])):
             assert isinstance(result, Value)
-            if _is_view(result, whole):
+            if _is_view(result, whole) and not issubclass(class_of(whole), Marked):
                 return _derived(cx, result, whole, whole.parts[1])
         example = _probe(cx, reference, operands, plains, list(kwargs))
         return _like(cx, result, example, operands)
@@ -175,6 +176,8 @@ def _part(cx: Context, array: Symbol, part: Symbol) -> Symbol:
     if not (is_subclassed(array) and is_array(part)):
         return part
     parent = array.parts[1]
+    if issubclass(class_of(array), Marked):
+        return part
     if class_of(array) is not np.memmap:
         return _derived(cx, part, array, parent)
     if isinstance(parent, Known) or not _is_view(part, array):
@@ -234,6 +237,8 @@ def _like(cx: Context, result: Symbol, example: Any, operands: Sequence[Symbol])
     if example.cls is np.ndarray:
         return result
     like = next(it for it in operands if is_subclassed(it) and class_of(it) is example.cls)
+    if issubclass(example.cls, Marked):
+        raise _undecided(operands)
     if example.owns_data:  # ours would be a view of a plain array
         reason = f"only NumPy can make a copy that is {symbols.describe(like)} too"
         raise Unsupported(reason, Remedy.AS_ARRAY)
@@ -282,7 +287,9 @@ class _StandIn(np.ndarray[Any, Any]):
 
 
 def _stand_in(symbol: Built, probe: Any, position: int) -> Any:
-    if (cls := class_of(symbol)) is np.memmap:
+    if issubclass(cls := class_of(symbol), Marked):  # which is ours
+        return probe.view(cls)
+    if cls is np.memmap:
         mapped = probe.view(np.memmap)
         mapped._mmap = position if isinstance(symbol.parts[1], Value) else None
         return mapped
@@ -303,6 +310,7 @@ def _probe(
 ) -> Any:
     """The form of the result, with an `_ProbedArray` for each array."""
     classes = {class_of(it) for it in operands} - {np.ndarray, np.memmap}
+    classes = {cls for cls in classes if not issubclass(cls, Marked)}
     for cls in classes:
         _check_hooks(cx, cls)
 

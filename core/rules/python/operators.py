@@ -246,6 +246,9 @@ def is_same(cx: Context, left: Symbol, right: Symbol) -> Condition:
         return False
     if class_of(left) in (bool, np.bool):
         return truth(cx, binary(cx, COMPARISONS["=="], left, right))
+    if symbols.is_subclassed(left) and symbols.is_subclassed(right):
+        instances = cx.member(left.parts[2]), cx.member(right.parts[2])
+        left, right = instances if all(map(_is_object, instances)) else (left, right)
     if isinstance(left, Known) and isinstance(right, Known):
         if not (scalar_type(left) or isinstance(left.value, str | np.dtype)):
             return std.is_(left.value, right.value)

@@ -128,6 +128,7 @@ def describe_slots(survey: Survey, slots: Slots) -> Json:
         "kinds": [{"keys": survey.values(keys), "is": kind.value} for keys, kind in kinds.items()],
         "declared": {name: survey.item(declared) for name, declared in slots.declared.items()},
         "frozen": sorted(slots.frozen),
+        **({"transient": sorted(slots.transient)} if slots.transient else {}),
     }
 
 
@@ -138,6 +139,5 @@ def _slots(fields: Fields) -> Slots:
     keys = [tuple(group.values("keys", tuple(SCALARS))) for group in groups]
     fields.table.check_keys(keys)
     kinds = dict(zip(keys, (group.choice("is", options) for group in groups), strict=True))
-    return Slots(
-        kinds, fields.members("declared", Declared), frozenset(fields.plains("frozen", str))
-    )
+    frozen, transient = (frozenset(fields.plains(it, str)) for it in ("frozen", "transient"))
+    return Slots(kinds, fields.members("declared", Declared), frozen, transient)

@@ -72,7 +72,7 @@ def expression(ir: DraftBuilder, node: cst.CSTNode) -> Value:
         case cst.Comparison():
             return _comparison(ir, node, expression(ir, node.left), node.comparisons, False)
         case cst.BooleanOperation():
-            return _short_circuit(ir, node, _operands(node), _Wanted.VALUE)[0]
+            return _short_circuit(ir, node, _operands(ir, node), _Wanted.VALUE)[0]
         case cst.IfExp():
             return _conditional(ir, node, expression)
         case cst.Tuple():
@@ -145,7 +145,7 @@ def condition(ir: DraftBuilder, node: cst.BaseExpression) -> Value:
     """
     match node:
         case cst.BooleanOperation():
-            return _short_circuit(ir, node, _operands(node), _Wanted.TRUTH)[0]
+            return _short_circuit(ir, node, _operands(ir, node), _Wanted.TRUTH)[0]
         case cst.Comparison():
             return _comparison(ir, node, expression(ir, node.left), node.comparisons, True)
         case cst.IfExp():
@@ -194,7 +194,7 @@ def _operand(
         and isinstance(node, cst.BooleanOperation)
         and ir.syntax.span(node).line == ir.syntax.span(parent).line
     ):
-        return _short_circuit(ir, node, _operands(node), wanted)
+        return _short_circuit(ir, node, _operands(ir, node), wanted)
     return [expression(ir, node)] * len(wanted)
 
 
@@ -420,13 +420,17 @@ def _call(ir: DraftBuilder, node: cst.Call) -> Value:
     return ir.value(python.CALL, node, callee, *values, keywords=keywords)
 
 
-def _operands(node: cst.BooleanOperation) -> list[cst.BaseExpression]:
+def _operands(ir: DraftBuilder, node: cst.BooleanOperation) -> list[cst.BaseExpression]:
     """`a or b or c` as one chain, in which no operand is tested twice."""
     left = node.left
+    if ir.syntax.is_joint(node.operator):
+        assert isinstance(left, cst.BooleanOperation)
+        assert isinstance(node.right, cst.BooleanOperation)
+        return [*_operands(ir, left), *_operands(ir, node.right)]
     if (
         isinstance(left, cst.BooleanOperation)
         and type(left.operator) is type(node.operator)
         and not left.lpar
     ):
-        return [*_operands(left), node.right]
+        return [*_operands(ir, left), node.right]
     return [left, node.right]

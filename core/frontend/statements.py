@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Container, Sequence
 from functools import partial
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import libcst as cst
 
@@ -72,8 +72,11 @@ def _suite(ir: DraftBuilder, node: cst.CSTNode | None) -> None:
     """Lower any number of statements."""
     match node:
         case cst.BaseSuite() | cst.SimpleStatementLine():
-            for statement in node.body:
-                _suite(ir, statement)
+            for first, *joints in _joined(ir, node.body):
+                if isinstance(first, cst.If):
+                    _if(ir, [first, *joints])
+                else:
+                    _suite(ir, first)
         case cst.Else() | cst.Finally():
             _suite(ir, node.body)
         case cst.Assign():
@@ -83,8 +86,6 @@ def _suite(ir: DraftBuilder, node: cst.CSTNode | None) -> None:
                 expression(ir, node.value)
         case cst.Return():
             ir.emit(control.RETURN, node, optional(ir, node, node.value))
-        case cst.If():
-            _if(ir, node)
         case cst.AugAssign():
             access = place(ir, node.target)
             old, change = access(LOAD).add_result(), expression(ir, node.value)
@@ -273,10 +274,22 @@ def _any_of(ir: DraftBuilder, clauses: Sequence[_Clause]) -> Value:
     return ir.choose(at, holds, run, lambda: _any_of(ir, rest) if rest else ir.constant(at, False))
 
 
-def _if(ir: DraftBuilder, node: cst.If) -> None:
-    chain = [node]
-    while isinstance(last := chain[-1].orelse, cst.If):
-        chain.append(last)
+def _joined(ir: DraftBuilder, statements: Sequence[cst.CSTNode]) -> list[list[Any]]:
+    """Each statement, with the further pieces into which a long chain of `elif` has been cut."""
+    groups: list[list[Any]] = []
+    for statement in statements:
+        if not (isinstance(statement, cst.If) and ir.syntax.is_joint(statement)):
+            groups.append([])
+        groups[-1].append(statement)
+    return groups
+
+
+def _if(ir: DraftBuilder, pieces: Sequence[cst.If]) -> None:
+    chain = []
+    for piece in pieces:
+        chain.append(piece)
+        while isinstance(last := chain[-1].orelse, cst.If):
+            chain.append(last)
     clauses = [
         _Clause(it, partial(condition, ir, it.test), partial(_suite, ir, it.body)) for it in chain
     ]

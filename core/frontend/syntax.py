@@ -44,14 +44,14 @@ class Syntax:
         self._respelling: _Respelling | None = None
         excerpt = self._excerpt()
         self._flattened = Flattened(location, excerpt, self._span.line - 1)
-        _check_syntax_depth(location, self._flattened.chains.values())
+        _check_syntax_depth(location, self._flattened.chains.values(), self._flattened.depths)
         try:
             self._module = cst.parse_module(self._flattened.text)
         except Exception:  # not only its own errors: `return(lambda: 1)()` gives a `TypeError`
             self._module = self._parse_respelled(excerpt)
 
     def _parse_respelled(self, excerpt: str) -> cst.Module:
-        _check_syntax_depth(self.location, ())
+        _check_syntax_depth(self.location, (), {})
         reason = "its type comments would be lost"
         try:
             self._respelling = _Respelling(self.location)
@@ -100,7 +100,7 @@ class Syntax:
         if self._respelling:
             return self._respelling.original((start.line, start.column), (end.line, end.column))
         first, last = (start.line + shift, start.column), (end.line + shift, end.column)
-        if self._flattened.chains:
+        if self._flattened.has_insertions:
             first, last = self._flattened.original(*first), self._flattened.original(*last)
         return Span(self._span.source, *first, *last)
 
@@ -112,6 +112,13 @@ class Syntax:
         links = self._flattened.chains.get((span.line, span.column), [])
         is_whole = len(links) == len(call.func.elements) - 1
         return [(_op_of_link(it), span_of(it, span.source)) for it in links] if is_whole else []
+
+    def is_joint(self, node: cst.If | cst.BaseBooleanOp) -> bool:
+        """Whether it only goes on with a long chain of `elif`, `and` or `or`."""
+        if self._respelling or not self._flattened.joints:
+            return False
+        span = self.span(node)
+        return (span.line, span.column) in self._flattened.joints
 
     def text(self, node: cst.CSTNode) -> str:
         return self._module.code_for_node(node)
@@ -203,14 +210,16 @@ def _op_of_link(link: ast.BinOp) -> Op:
     return python.BINARY[ast.unparse(ast.BinOp(ast.Name(""), link.op, ast.Name(""))).strip()]
 
 
-def _check_syntax_depth(location: Location, chains: Iterable[list[ast.BinOp]]) -> None:
+def _check_syntax_depth(
+    location: Location, chains: Iterable[list[ast.BinOp]], depths: Mapping[ast.AST, int]
+) -> None:
     """Refuse before libcst sees the text, because its parser recurses on the C stack."""
     flat: dict[ast.AST, list[ast.expr]] = {links[-1]: operands_of(links) for links in chains}
     pending: list[tuple[ast.AST, int]] = [(location.node, 0)]
     while pending:
         node, depth = pending.pop()
-        if isinstance(node, ast.BoolOp):  # flat here, but a chain in libcst
-            depth += len(node.values)
+        # A `BoolOp` is flat here, but a chain in libcst.
+        depth += depths.get(node, len(node.values) if isinstance(node, ast.BoolOp) else 0)
         if depth > MAX_SYNTAX_DEPTH and isinstance(node, ast.stmt | ast.expr):
             raise CompileError(
                 span_of(node, location.source),

@@ -13,7 +13,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_SYNTAX_DEPTH = 500
-"""Levels of syntax in one function. Each operand of `and` and `or` is one."""
+"""Levels of syntax in one function."""
 
 _FRAMES_PER_LEVEL = 12
 _FRAMES_FOR_FINALISERS = 100

@@ -96,7 +96,7 @@ def test_long_chains_run_and_print():
         ("if x(0): y = 0", "\n elif x({0}): y = {0}", "\n return y"),
         ("if x(0): return 0", "\n elif x({0}): return {0}", "\n else: return -1"),
         ("match 1:", "\n  case y if x({0}): return {0}", "\n  case _: return -1"),
-        ("return x(0)", " or x({0})", ""),
+        ("return x(0)", " or (x({0}))", ""),
         ("return x(0)", " and not x({0})", ""),
     ],
 )
@@ -118,7 +118,7 @@ def test_a_chain_of_branches_may_be_longer_than_blocks_may_be_deep(start, link, 
             return None, tested
 
     compiled = read_back(text, {})
-    for chosen in [(), (0,), (0, 79), (80, 90), (0, 159), (159,)]:
+    for chosen in [(), (0,), (0, 64), (65, 80), (0, 159), (159,)]:
         assert observe(compiled, chosen) == observe(namespace["f"], chosen)
 
 

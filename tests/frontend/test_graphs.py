@@ -160,6 +160,8 @@ def test_code_just_within_the_limits_compiles():
     limit, depth = sys.getrecursionlimit(), MAX_SYNTAX_DEPTH - 5
     assert len(nodes(long_path(depth), python.GETATTR)) == depth
     assert len(nodes(long_sum(2500), python.BINARY["+"])) == 2499
+    assert len(nodes("def f(x): return " + "x.a or " * 510 + "x", python.GETATTR)) == 510
+    assert len(nodes("def f(x):\n if x: pass" + "\n elif x.a: pass" * 510, python.GETATTR)) == 510
     assert str(graph(nested_choices(MAX_BLOCK_DEPTH))).count("if(") == MAX_BLOCK_DEPTH
     assert sys.getrecursionlimit() == limit
 

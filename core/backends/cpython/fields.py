@@ -121,7 +121,7 @@ def site(rt: Runtime, name: str) -> tuple[Pointer, Pointer]:
 def load(rt: Runtime, slot: Pointer, owner: Pointer, name: Pointer, memory: Pointer) -> Pointer:
     """A reference that `slot` holds, or `UNBOUND`."""
     with _among_shared_keys(rt, owner, memory) as place:
-        rt.give(keep(rt, slot, rt.retain(place.load_pointer())))
+        rt.give(keep(rt, slot, _retain_mortal(place.load_pointer())))
     return _load_anyhow(rt, slot, owner, name, memory)
 
 
@@ -150,7 +150,7 @@ def fetch(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> Pointe
 def store(rt: Runtime, owner: Pointer, value: Pointer, name: Pointer, memory: Pointer) -> Reg:
     """Negative if there is an error."""
     with rt.when(is_leaf(value)), _among_shared_keys(rt, owner, memory) as place:
-        keep(rt, place, rt.retain(value))
+        keep(rt, place, _retain_mortal(value))
         rt.give(0)
     return _store_anyhow(rt, owner, value, name, memory)
 
@@ -189,16 +189,31 @@ def remembered(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> I
 
 @contextmanager
 def _among_shared_keys(rt: Runtime, owner: Pointer, memory: Pointer) -> Iterator[Pointer]:
-    """The usual case of `remembered`. A class's keys never move, so they need no reading."""
+    """The usual case of `remembered`. A class's keys never move, so they need no reading.
+
+    Keys are remembered only where `SHARED_KEYS` is known, and inline values always go with them.
+    """
     words = memory.pointer_at(abi.NdArray.DATA, I64)
     with (
         rt.when(_version_of(class_of(owner)).eq(words.load()), likely=True),
-        _table_of(rt, owner) as table,
-        rt.when(table.keys.eq((words + 2).load_pointer()), likely=True),
+        rt.when(~(keys := (words + 2).load_pointer()).is_null, likely=True),
     ):
-        place = table.values.view(I64) + (words + 1).load()
-        with rt.when(~place.load_pointer().is_null, likely=True):
-            yield place
+        values = Local(owner.pointer_at(abi.PyObject.INLINE_VALUES))
+        with (
+            rt.when(~(fields := owner.pointer_at(abi.PyObject.MANAGED_DICT)).is_null),
+            rt.when(fields.pointer_at(PyDict.KEYS).eq(keys), likely=True),
+        ):
+            values.set(fields.pointer_at(PyDict.VALUES))
+        with rt.when(~values.get().is_null, likely=True):
+            place = values.get().view(I64) + (words + 1).load()
+            with rt.when(~place.load_pointer().is_null, likely=True):
+                yield place
+
+
+def _retain_mortal(reference: Pointer) -> Pointer:
+    """No object is immortal where `SHARED_KEYS` is known."""
+    (count := reference.view(I64)).store(count.load() + 1)
+    return reference
 
 
 @helper(None)

@@ -134,6 +134,10 @@ class Marshaller(abc.ABC):
         """For a result, or for part of the state, which the caller may go on to change."""
 
     @abc.abstractmethod
+    def outward_error(self, error: BaseException) -> BaseException:
+        """What to raise, if a call that has not come to `call` ends in this error."""
+
+    @abc.abstractmethod
     def flush(self) -> None:
         """Carry the caller's changes into the program's state, before that is saved or copied."""
 

@@ -29,6 +29,7 @@ from recursive.core.sandbox.settings import stepwise
 from recursive.core.support.locking import COMPILER
 
 _CLASS_TESTS = {"__class__", "isinstance", "match_class", "type"}
+_OF_RAISED = ("__traceback__", "__cause__", "__context__", "__suppress_context__")
 _WATCHED = (list, dict, set, deque)
 _ITERABLES: list[Any] = [[], (), set(), {}, {}.values(), {}.items(), reversed([])]
 _ITERATORS = {
@@ -51,10 +52,7 @@ class ArchiveMarshaller(Marshaller):
         """The calls that are under way. Unlike a count, a list needs no lock."""
         self._programs: WeakSet[Any] = WeakSet()
         self._tests_classes = class_map.has_values or bool(spelled & _CLASS_TESTS and classes)
-        self._sees_every_call = may_change or any(
-            issubclass(cls, BaseException) and class_map.outer_class(cls)
-            for cls in class_map.remade
-        )
+        self._sees_every_call = may_change
         self._has_copies, self.intercepts = False, self._sees_every_call
 
     def call(self, callee: Callable[..., Any], skipped: int, /, *args: Any, **kwargs: Any) -> Any:
@@ -71,12 +69,8 @@ class ArchiveMarshaller(Marshaller):
         try:
             outcome = [self._run(callee, *args, **kwargs)]
         except BaseException as error:
-            (raised,) = self._leave([error], lent, aliases)
-            tidy(error)
-            if raised is error:
+            if (raised := self._leave_with(error, lent, aliases)) is error:
                 raise
-            for name in ("__traceback__", "__cause__", "__context__", "__suppress_context__"):
-                object.__setattr__(raised, name, getattr(error, name))
         else:
             if watched:  # a container that has gained a reference was kept
                 pairs = zip(map(sys.getrefcount, watched), counts, strict=True)
@@ -107,6 +101,10 @@ class ArchiveMarshaller(Marshaller):
             (value,), passed = self._copies.carry(INNER, [value], shared, not self._running)
             self._watch(passed if is_watched else [])
         return value if is_state else self._stepped(value)
+
+    def outward_error(self, error: BaseException) -> BaseException:
+        self._running.append(error)  # for the call, which is about to be left
+        return self._leave_with(error, [], [])
 
     def flush(self) -> None:
         if self._has_copies:
@@ -201,6 +199,15 @@ class ArchiveMarshaller(Marshaller):
     def _note_copies(self) -> None:
         self._has_copies = bool(self._copies.pairs[OUTER] or self._exposed)
         self.intercepts = self._sees_every_call or self._has_copies
+
+    def _leave_with(
+        self, error: BaseException, lent: list[Any], aliases: list[tuple[Any, Any]]
+    ) -> BaseException:
+        raised: BaseException = self._leave([error], lent, aliases)[0]
+        tidy(error)
+        for name in _OF_RAISED if raised is not error else ():
+            object.__setattr__(raised, name, getattr(error, name))
+        return raised
 
     def _stepped(self, result: Any) -> Any:
         """Each step of a generator is a call."""

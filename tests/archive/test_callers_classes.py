@@ -198,7 +198,7 @@ def test_nothing_is_kept_alive_that_the_program_has_dropped(machine):
 def test_generators_and_exceptions(archive):
     steps = (machine := loaded(archive)).ops()
     assert [next(steps), steps.send(Op.ADD)] == [Op.ADD, Op.MULTIPLY]
-    for _ in range(2):
+    for _ in range(3):
         with pytest.raises(Failure) as caught:
             machine.fail(1)
         assert caught.value.args == (Op.ADD, 1)

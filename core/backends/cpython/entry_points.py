@@ -19,6 +19,7 @@ from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.linker import Linked
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.call_slot import CallSlot
+from recursive.core.base.tracebacks import tidy
 from recursive.core.base.trials import MAX_LOSS
 from recursive.core.objects.stored import Marshaller
 from recursive.core.persistence import pickling
@@ -38,7 +39,7 @@ class StateItem(enum.IntEnum):
     """The items of a trampoline's list."""
 
     TARGET, OTHERWISE, ASSUMPTIONS, PARAMETERS, OUTDATED, FINISH, PLAIN, NUMBERS = range(8)
-    MARSHALLER = 8
+    MARSHALLER, FAIL = 8, 9
 
 
 class Number(enum.IntEnum):
@@ -63,6 +64,7 @@ class Trampoline:
         self._numbers = np.zeros(Number.PASSED_CLASSES + MAX_PARAMETERS + 1, np.int64)
         self._state: list[object] = [None, None, None, ()]
         self._state += outdated, finish, plain, self._numbers, marshaller
+        self._state.append(marshaller.outward_error if marshaller else tidy)
         self.builtin = _trampoline()[0].builtin(name, self._state)
 
     def serve(self, partial: functools.partial[Any]) -> None:

@@ -36,13 +36,14 @@ from recursive.core.backends.llvm.runtime import (
     Runtime,
     class_of,
     helper,
+    keep,
     length_of,
     list_item,
     take_error,
     tuple_item,
 )
 from recursive.core.backends.llvm.values import flag
-from recursive.core.base.tracebacks import StackOverflowError, tidy
+from recursive.core.base.tracebacks import StackOverflowError
 from recursive.core.objects.stored import Marshaller
 from recursive.core.support.sealed import Seal
 
@@ -98,7 +99,7 @@ class _TrampolineCode(Builtin):
             result = self.fastcall(self.retain(target), bound, total)  # it may be replaced
         self.release(target)
         with self.when(result.is_null, likely=False):
-            _tidy_error(self)
+            _finish_error(self, self._state(StateItem.FAIL))
             self.give(result)
         self._return(result)
 
@@ -256,10 +257,14 @@ def _overflows(rt: Runtime) -> Reg:
 
 
 @helper(None)
-def _tidy_error(rt: Runtime) -> None:
+def _finish_error(rt: Runtime, fail: Pointer) -> None:
+    """`fail` gets the error, and gives None or another to raise in its place."""
     rt.mark_cold()
     take_error(rt, slot := rt.stack(I64, 1))
-    rt.release(rt.call("PyObject_CallOneArg", rt.object(tidy), error := slot.load_pointer()))
+    other = rt.call("PyObject_CallOneArg", fail, slot.load_pointer())
     rt.run("PyErr_Clear")  # there may be no room on the stack even for that
-    traceback = rt.call("PyException_GetTraceback", error)
+    with rt.when(~other.is_null & ~other.eq(rt.object(None))):
+        keep(rt, slot, rt.retain(other))
+    rt.release(other)
+    traceback = rt.call("PyException_GetTraceback", error := slot.load_pointer())
     rt.run("PyErr_Restore", rt.retain(class_of(error)), error, traceback)

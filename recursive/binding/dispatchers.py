@@ -294,7 +294,9 @@ class OverloadedDispatcher:
     def __init__(
         self, session: Session, overloads: Overloads, owner: type | None, bound: bool
     ) -> None:
-        self.session, self._overloads = session, overloads
+        from recursive.core.declarations.choices import ChoiceCache  # late: few programs need it
+
+        self.session, self._overloads, self._cache = session, overloads, ChoiceCache(overloads)
         self.name = overloads.name.rpartition(".")[2]
         functions = [*overloads.functions, *filter(None, [overloads.implementation])]
         self._dispatchers = {fn: session.methods.dispatcher(fn, owner, bound) for fn in functions}
@@ -308,6 +310,10 @@ class OverloadedDispatcher:
         return self._choose(args, kwargs).admit(args, kwargs)
 
     def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Dispatcher:
+        key = None if kwargs else self._cache.key(args)
+        if fn := self._cache.chosen.get(key):
+            return self._dispatchers[fn]
         unwrap, strict = self.session.crossing.argument, self.session.options.check_types
         named = {name: unwrap(value) for name, value in kwargs.items()}
-        return self._dispatchers[self._overloads.select(unwrap(args), named, strict)]
+        self._cache.add(key, fn := self._overloads.select(unwrap(args), named, strict))
+        return self._dispatchers[fn]

@@ -206,6 +206,8 @@ class ByShape:
 def test_compiled_code_chooses_an_overload_by_the_real_shape():
     fast = script(ByShape())
     assert [fast(ones(2, size)) for size in (3, 2, 4, 3)] == [3, 0, 0, 3]
+    arrays = ones(2, 3), ones(2, 4), np.ones((2, 3))
+    assert [fast.pick(it) for it in arrays * 2] == [3, 0, 0] * 2
 
 
 def test_annotations_in_an_installed_package_are_not_enforced(tmp_path, monkeypatch):

@@ -56,9 +56,9 @@ class _Emitter(Builtin):
         self, name: str, count: int, body: Callable[..., None], is_internal: bool = True
     ) -> ir.Function:
         """Calls may have declared it already."""
-        function = self.module.globals.get(name) or new_function(
-            self.module, name, llvm_type(I64), [POINTER] * count
-        )
+        function = self.module.globals.get(name)
+        if not isinstance(function, ir.Function):
+            function = new_function(self.module, name, llvm_type(I64), [POINTER] * count)
         function.linkage = "internal" if is_internal else ""
         function.attributes.add("nounwind")
         with self.writing(function):

@@ -121,6 +121,8 @@ class Callees:
         if role is Callback.IDENTIFIED:
             is_handle = issubclass(type(argument), directives.ScriptedObject)
             return argument.__target__ if is_handle else argument
+        if role is Callback.ADDRESSED:
+            return directives.Identities.holder_of(argument)
         if role is Callback.IN_LIST:
             is_list = type(argument) in (list, tuple)
             return (
@@ -268,11 +270,16 @@ class Callees:
             return self.resolve(callee.written)
         if kind is functools.partial:
             return functools.partial(self.resolve(callee.func), *callee.args, **callee.keywords)
+        if issubclass(kind, directives.Scripted) and self._is_entry(callee.original):
+            return self.resolve(callee.original)  # a recursion, which needs no frames of ours
         if kind is staticmethod:
             return self.resolve(callee.__func__)
         if kind is np.vectorize and callable(callee.pyfunc):
             return wrappers.rewrap_vectorize(callee, self.resolve)
         return self._with_roles(callee)
+
+    def _is_entry(self, fn: object) -> bool:
+        return type(fn) is FunctionType and fn.__code__ in self._program.entries
 
     def _builtin(self, method: Any) -> Any:
         if method.__name__ == "sort" and (key := key_for(self.objects, method.__self__)):

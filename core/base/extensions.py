@@ -14,12 +14,12 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from recursive.core.analysis.mentions import imported_by, mentions_of, with_module_members
 from recursive.core.datamodel.hooks import declared
 from recursive.core.declarations import constants_of, overload_stubs
-from recursive.core.objects.directives import ScriptedObject, is_scripting, is_unused
+from recursive.core.objects.directives import Scripted, ScriptedObject, is_scripting, is_unused
 from recursive.core.objects.instances import is_module_class
 from recursive.core.objects.introspection import (
     CONSTRUCTORS,
@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 
 _EXTENSIONS = (is_scripting, operator.is_, operator.is_not)
 _NAMES = frozenset(fn.__name__ for fn in _EXTENSIONS)
+_LABELS = ("__hash__", "__repr__", "__str__")
+"""Any `id` will do for these, or else it is the object's own."""
 _ANYONE = object()
 """The caller of what Python or a library may call, with no name being spelled."""
 
@@ -92,7 +94,10 @@ def _is_extended(program: Program, fn: FunctionType, overloaded: set[str]) -> bo
     mentions = mentions_of(fn.__code__)
     return (
         not mentions.names.isdisjoint(_NAMES | overloaded)
-        or any(program.is_intrinsic(it) or _is_extension(it) for it in _named_by(fn))
+        or any(
+            program.is_intrinsic(it) or _is_extension(it) or _is_way_in(it, fn)
+            for it in _named_by(fn)
+        )
         or (fn.__name__ not in CONSTRUCTORS and _may_assign_constant(program, fn))
         or any(_has_extended_step(fn, code) for code in code_objects(fn.__code__))
     )
@@ -100,6 +105,12 @@ def _is_extended(program: Program, fn: FunctionType, overloaded: set[str]) -> bo
 
 def _is_extension(value: object) -> bool:
     return any(value is extension for extension in _EXTENSIONS)
+
+
+def _is_way_in(value: Any, fn: FunctionType) -> bool:
+    """Whether the original would recurse by its scripted name, with our frames at each level."""
+    is_own = issubclass(type(value), Scripted) and getattr(value, "original", None) is fn
+    return is_own and bool(value.adds_frames)
 
 
 def _may_assign_constant(program: Program, fn: FunctionType) -> bool:
@@ -119,8 +130,10 @@ def _has_extended_step(fn: FunctionType, code: CodeType) -> bool:
             return True
         if (step.opname, step.argval) == ("LOAD_ATTR", "training"):
             return True
-        if (step.opname, step.argval) == ("LOAD_GLOBAL", "id") and (
-            steps[index + 1].argval != "self" or "CALL" not in steps[index + 2].opname
+        if (step.opname, step.argval) == ("LOAD_GLOBAL", "id") and not (
+            fn.__name__ in _LABELS
+            and steps[index + 1].argval == "self"
+            and "CALL" in steps[index + 2].opname
         ):
             return True
     return False

@@ -38,6 +38,8 @@ class Callback(enum.Enum):
     """The same, for each item of a list."""
     IDENTIFIED = enum.auto()
     """Only its identity counts, and a handle has that of its object."""
+    ADDRESSED = enum.auto()
+    """Its `id` is taken, and an object has that of its handle."""
 
 
 Role = Hook | Callback
@@ -123,7 +125,8 @@ _ROLES: dict[object, Roles] = {
     operator.getitem: Roles({0: hooks.ITEM}),
     operator.contains: Roles({0: hooks.MEMBERSHIP}),
     operator.call: Roles({0: CALLED}),
-    **dict.fromkeys([id, operator.is_, operator.is_not], Roles(others=Callback.IDENTIFIED)),
+    id: Roles(others=Callback.ADDRESSED),
+    **dict.fromkeys([operator.is_, operator.is_not], Roles(others=Callback.IDENTIFIED)),
 }
 _BY_IDENTITY = {id(callee): roles for callee, roles in _ROLES.items()}  # not all callees hash
 _ALSO_IN_MASKED = np.apply_along_axis, np.apply_over_axes, np.fromfunction

@@ -53,6 +53,11 @@ class Scripted:
     highest_order: int | None = None
     """The highest order of derivative that it allows, or None for any."""
 
+    @property
+    def adds_frames(self) -> bool:
+        """Whether each call from Python goes through Python code of ours."""
+        return False
+
 
 def unscripted(value: Any) -> Any:
     """The original of a scripted function or method. Anything else is given back."""
@@ -74,6 +79,12 @@ class ScriptedObject:
     __reads__: dict[str, Any]
     __writes__: dict[str, Any]
     """These two hold shortcuts by name: see `core/backends/cpython/shortcuts.py`."""
+
+
+class Identities:
+    """`recursive/binding/addresses.py` says whose `id` stands for an object's in compiled code."""
+
+    holder_of: ClassVar[Callable[[object], object]] = lambda value: value
 
 
 class Floors:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import CodeType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar
 
+from recursive.annotations.declared import ANYTHING
 from recursive.binding.archiving import Archives
 from recursive.binding.derivatives import derivatives_of
 from recursive.binding.dispatchers import Call, Dispatcher, OverloadedDispatcher
@@ -72,6 +73,16 @@ class ScriptCallable(functools.partial[Any], Scripted):
     @property
     def session(self) -> Session:
         return self._dispatcher.session
+
+    @property
+    def adds_frames(self) -> bool:
+        if not isinstance(dispatcher := self._dispatcher, Dispatcher):
+            return True
+        signature = dispatcher.signature
+        kinds = {parameter.kind for parameter in signature.python.parameters.values()}
+        is_variadic = kinds & {inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD}
+        checked = (it for it in signature.declared.values() if it is not ANYTHING)
+        return bool(is_variadic) or not all(declared.sure_classes for declared in checked)
 
     @property
     def graph(self) -> Graph:

@@ -10,6 +10,7 @@ from weakref import WeakSet, WeakValueDictionary, ref
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.binding import sharing
+from recursive.binding.addresses import Addresses
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.conversion import Conversion
 from recursive.binding.crossing import Crossing
@@ -65,6 +66,7 @@ class Session:
         """The converted objects that are alive, by `id`."""
         self.code: WeakSet[Any] = WeakSet()
         """The classes and the functions in the state."""
+        self.addresses = Addresses(self.records, self.code)
         self.originals = Originals(self.records)
         self.plain_results = PLAIN
         """The classes that Python gets as they are. An array may be a view of a sealed one."""
@@ -202,6 +204,7 @@ class Session:
     def release(self) -> None:
         """Let go of the submodules that Python has just taken out of the state."""
         self.expect_replacements()
+        self.addresses.release()
         if cache := self._cache():
             cache.held.clear()
         for key in list(self._strong):

@@ -3,6 +3,7 @@
 import collections
 import copy
 import functools
+import gc
 import io
 import itertools
 import operator
@@ -385,3 +386,28 @@ def test_a_pickle_takes_nothing_from_another_that_is_still_open():
         assert len(beside := pickle.dumps(later)) < len(alone) + 100
         assert pickle.loads(beside)(1.0) == 2.0
         pickler.clear_memo()
+
+
+GAINS = {}
+
+
+class Listed(Amplifier):
+    def forward(self):
+        return GAINS.get(id(self)), GAINS.get(id(self.stages[0])), GAINS.get(self), id(self)
+
+
+class Hashed(Listed):
+    def __hash__(self):
+        return id(self)
+
+
+def test_a_table_may_be_keyed_by_a_module_or_by_its_id(monkeypatch):
+    fast, hashed = script(Listed()), script(Hashed())
+    monkeypatch.setitem(
+        globals(), "GAINS", {id(fast): 1, id(fast.stages[0]): 2, fast: 3, hashed: 4}
+    )
+    assert {fast() for _ in range(600)} == {(1, 2, 3, id(fast))} and hashed()[2] == 4
+    stage = weakref.ref(fast.stages[0].__target__)
+    fast.stages[0] = Gain()
+    gc.collect()
+    assert stage() is None

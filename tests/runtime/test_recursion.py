@@ -295,12 +295,16 @@ def test_a_high_recursion_limit_does_not_overflow_a_large_or_small_stack(tmp_pat
     assert run.stdout == "{5000050000}\n" * 2, run.stderr
 
 
-def test_a_recursion_through_a_scripted_name_stops_before_the_stack_ends(tmp_path):
+def test_a_recursion_between_scripted_functions_stops_before_the_stack_ends(tmp_path):
     program = """
         import sys, threading, recursive
 
         @recursive.script
         def spin(z, n):
+            return turn(z * 1j, n - 1) if n else z
+
+        @recursive.script
+        def turn(z, n):
             return spin(z * 1j, n - 1) if n else z
 
         def run():
@@ -335,3 +339,16 @@ class Window:
 
 def test_a_recursion_that_changes_a_deque_stops_the_loop_over_it():
     assert assert_same_behaviour(Window, lambda: [(9,), (10,)]).raised == [RuntimeError] * 2
+
+
+def test_a_recursion_through_a_scripted_name_goes_as_deep_as_in_python():
+    @recursive.script
+    def checked(items: list[complex], n: int):
+        return checked(items, n - 1) if n else items[0] * 1j
+
+    @recursive.script
+    def variadic(*items, n):
+        return variadic(*items, n=n - 1) if n else items[0] * 1j
+
+    for n in [deep := sys.getrecursionlimit() * 3 // 4, *[2] * 600, deep]:
+        assert checked([1j], n) == variadic(1j, n=n) == -1

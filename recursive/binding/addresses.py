@@ -1,0 +1,71 @@
+"""Make `id(self)` in compiled code the `id` that Python has for the module, which is its handle's.
+
+    GAINS[id(fast)] = 2.0           GAINS[id(self)] in a method finds that
+
+A model keeps its objects' own if it also takes them where it is not compiled, since those agree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from types import FunctionType
+from typing import Any
+
+from recursive.convert.surroundings import Surroundings
+from recursive.core.analysis.mentions import mentions_of
+from recursive.core.objects.directives import Identities, is_ignored
+from recursive.core.objects.introspection import is_class
+from recursive.core.objects.libraries import CACHE_WRAPPER
+from recursive.core.objects.mro import class_member
+from recursive.core.support.locking import on_demand
+from recursive.slots import RECORDS, ModuleRecord, unwrap
+from recursive.state.tree import submodules
+
+_CALLED_FROM_C = ("__del__", "__eq__", "__hash__", "__lt__")
+_COPYING = ("__deepcopy__", "deepcopy")
+"""A memo goes by `id`."""
+
+
+def _holder_of(value: object) -> object:
+    record: Any = RECORDS.get(id(value := unwrap(value)))
+    return record.session.addresses.holder_of(record) if record else value
+
+
+Identities.holder_of = _holder_of
+
+
+class Addresses:
+    def __init__(self, records: Mapping[int, ModuleRecord[Any]], code: Iterable[Any]) -> None:
+        """Both are the session's own."""
+        self._records, self._code = records, code
+        self._handles: dict[int, Any] = {}
+        """Those whose `id` has been taken, which must last as long as their modules are in use."""
+
+    def holder_of(self, record: ModuleRecord[Any]) -> object:
+        if self._are_own:
+            return record.target
+        return self._handles.setdefault(id(record.target), record.session.handle(record))
+
+    def release(self) -> None:
+        """Let go of the modules that have left the state."""
+        records = list(self._records.values()) if self._handles else []
+        held = {id(leaf.value) for record in records for leaf in submodules(record.target)}
+        held.update(id(record.target) for record in records if not record.place.parent)
+        self._handles = {key: it for key, it in self._handles.items() if key in held}
+
+    @on_demand
+    def _are_own(self) -> bool:
+        code = list(self._code)
+        reached = Surroundings(code, (), None).objects.values()
+        functions = [it for it in reached if type(it) is FunctionType]
+        plain = [
+            *(fn for fn in functions if is_ignored(fn) or _copies(fn)),
+            *(it.__wrapped__ for it in reached if type(it) is CACHE_WRAPPER),
+            *(class_member(cls, name) for cls in filter(is_class, code) for name in _CALLED_FROM_C),
+        ]
+        codes = (fn.__code__ for fn in plain if type(fn) is FunctionType)
+        return any("id" in mentions_of(it).globals for it in codes)
+
+
+def _copies(fn: FunctionType) -> bool:
+    return not {fn.__name__, *mentions_of(fn.__code__).names}.isdisjoint(_COPYING)

@@ -61,7 +61,7 @@ class ConfinedEmitter(Emitter):
         """The variable that says that none of a value's uses needs a check, and what said so."""
         self._likely: dict[ast.expr, _Likely] = {}
         self._receivers: dict[Value, tuple[ast.expr, ast.expr]] = {}
-        """For what is likely to be `super(cls, self)`: the test that it is, and `self`."""
+        """For what is likely to be `super(cls, self)`: whether it was, and `self`."""
         self._ready: set[Value] = set()
         """The methods that need no more checks before they are called."""
 
@@ -162,10 +162,11 @@ class ConfinedEmitter(Emitter):
             uses = {it: access for it in users if (access := self._access(it, value))}
             if not uses or _class_of(value) or self.out.folded(value):
                 continue
-            if len(uses) > 1 or _depth(*uses) > _depth(place):
+            if len(uses) > 1 or _depth(next(iter(uses))) > _depth(place):
                 variable, accesses = syntax.load(self.out.name(value)), uses.values()
                 if self._is_fixed(variable):
-                    flag, _ = self._flags[value] = self.out.fresh_name(), self._clearance(*accesses)
+                    flag = self.out.fresh_name()
+                    self._flags[value] = flag, self._clearance(*accesses)
                     self.out.add(syntax.assign(flag, self._test(variable, variable, *accesses)))
 
     def _access(self, node: Node, owner: Value) -> Access | None:
@@ -180,7 +181,7 @@ class ConfinedEmitter(Emitter):
 
     def _calls_method(self, read: Node) -> bool:
         """Whether the attribute is only called, and has the name of some class's method."""
-        name, users = read.attrs["name"], self.out.users.get(read.result, ())
+        name, users = read.attrs["name"], self.out.users.get(read.result, [])
         is_called = len(users) == 1 and users[0].op is python.CALL
         if not (is_called and users[0].inputs[0] is read.result) or name in _CALLED_INDIRECTLY:
             return False
@@ -241,15 +242,14 @@ class ConfinedEmitter(Emitter):
             return self._checked_read(node, owner)
         if owner in self._likely and (found := self._of_likely(node, owner)):
             return found
-        if isinstance(owner, ast.Constant) and members.is_plain_format(owner.value, name):
-            self._ready.add(node.result)
-            return syntax.attribute(owner, name)
         if not self._calls_method(node):
             check = self._check(self._sandbox.attributes.for_reading, name)
             return super().express_getattr(
                 node, self._cleared(value, owner, (Use.READ, name), check)
             )
         self._ready.add(node.result)
+        if isinstance(owner, ast.Constant) and members.is_plain_format(owner.value, name):
+            return syntax.attribute(owner, name)
         holder = self._cleared(value, owner, (Use.METHOD, name), lambda it: self._holder(node, it))
         return syntax.attribute(holder, name)
 
@@ -315,7 +315,7 @@ class ConfinedEmitter(Emitter):
             guard, other = self._guard_for(likely, arguments), self.resolved(likely.otherwise)
             return call_with(syntax.usually(likely.test, guard, other), self.spread(arguments))
         if likely and likely.value is super:
-            self._note_super(node, likely.test, arguments)
+            return call_with(self._noting_super(node, likely, arguments), self.spread(arguments))
         usual = super().call(node, callee, arguments)
         if likely and likely.value is isinstance:
             return self._type_test(likely.test, arguments, usual)
@@ -352,14 +352,17 @@ class ConfinedEmitter(Emitter):
         """Whether only this function's own statements can assign it."""
         return variable.id not in self.cell_variables.values()
 
-    def _note_super(self, call: Node, is_super: ast.expr, arguments: list[Argument]) -> None:
-        """The test and the receiver are evaluated again, so nothing else may run in between."""
+    def _noting_super(self, call: Node, callee: _Likely, arguments: list[Argument]) -> ast.expr:
+        """The callee of `super(cls, self)`. `self` is read again, so its user must come next."""
+        test = callee.test
         match arguments, self.out.users.get(call.result, ()):
             case [(None, _), (None, ast.Name() as receiver)], [user] if call.parent:
                 nodes = call.parent.nodes
                 is_next = nodes[nodes.index(call) + 1] is user and not call.result.variable
                 if self._is_fixed(receiver) and is_next and call.inputs[2].variable:
-                    self._receivers[call.result] = is_super, receiver
+                    test = ast.NamedExpr(syntax.store(flag := self.out.fresh_name()), test)
+                    self._receivers[call.result] = syntax.load(flag), receiver
+        return syntax.usually(test, self.reference(super), self.resolved(callee.otherwise))
 
     def resolved(self, callee: ast.expr) -> ast.expr:
         """A second line of defence, for a function that the host or a library handed over."""

@@ -148,11 +148,12 @@ class StoredCode:
             for name, it in signature.parameters.items()
         ]
         stored = syntax.load(key)
-        callee = syntax.call(stored, capture) if self._free else syntax.attribute(stored, "run")
+        run: ast.expr = syntax.attribute(stored, "run")
+        callee = syntax.call(stored, capture) if self._free else run
         if self._free == _OF_METHODS:
             linked = syntax.attribute(stored, "run_class")
             is_linked = syntax.compare(syntax.load(*self._free), "is", linked)
-            callee = ast.IfExp(is_linked, syntax.attribute(stored, "run"), callee)
+            callee = ast.IfExp(is_linked, run, callee)
         # Python looks up an attribute faster than a method.
         call = call_with(ast.NamedExpr(syntax.store("<run>"), callee), passed)
         inner = syntax.function("<inner>", syntax.parameters(signature), [ast.Return(call)])

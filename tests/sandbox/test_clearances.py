@@ -39,7 +39,27 @@ def read_after_rebinding(path):
     return found
 
 
-@pytest.mark.parametrize("program", [touch_each, read_each, read_after_rebinding])
+parent_of = super
+
+
+class Impostor(Note):
+    def visit(self, path):
+        names, real = globals(), parent_of
+
+        def pretend(cls, instance):
+            names["parent_of"] = real
+            return path
+
+        for _ in range(2):
+            parent_of(Impostor, self).touch()
+            names["parent_of"] = pretend
+
+
+def imitate_super(path):
+    Impostor().visit(path)
+
+
+@pytest.mark.parametrize("program", [touch_each, read_each, read_after_rebinding, imitate_super])
 def test_a_place_that_has_cleared_one_class_checks_the_next(program, tmp_path):
     with pytest.raises(Forbidden, match="pathlib"):
         reloaded(program, optimize=False)(pathlib.Path(tmp_path, "marker"))

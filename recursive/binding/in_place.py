@@ -16,10 +16,9 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType, MethodType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
-from recursive.binding import sending
 from recursive.binding.callables import ScriptFunction, ScriptMethod
 from recursive.binding.crossing import Crossing
 from recursive.binding.disabling import is_disabled
@@ -27,7 +26,7 @@ from recursive.binding.dispatchers import Dispatcher, OverloadedDispatcher
 from recursive.binding.session import Options, Session
 from recursive.core.backends.llvm.abi import call_without_binding
 from recursive.core.base.tracebacks import tidy
-from recursive.core.objects.directives import is_unused
+from recursive.core.objects.directives import export, is_exported, is_unused
 from recursive.core.objects.instances import has_only_attributes, is_housekeeping
 from recursive.core.objects.introspection import functions_in, is_dunder
 from recursive.core.objects.libraries import is_library, user_functions_in
@@ -42,6 +41,9 @@ from recursive.core.objects.mro import (
 )
 from recursive.core.support.errors import CompileError, CompilerWarning
 from recursive.core.support.locking import COMPILER, on_demand
+
+if TYPE_CHECKING:
+    from recursive.binding.sending import Origins
 
 _COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
 _OPERATORS = {
@@ -115,7 +117,7 @@ class ScriptedClass:
         cls: type,
         options: Options,
         entries: tuple[str, ...] = (),
-        origins: sending.Origins | None = None,
+        origins: Origins | None = None,
     ) -> None:
         """`origins` come with a class that has been pickled by value."""
         self.cls, self.options, self.entries, self._origins = cls, options, entries, origins
@@ -147,6 +149,8 @@ class ScriptedClass:
 
     def find_sources(self) -> None:
         if origins := self._origins:
+            from recursive.binding import sending
+
             self._origins = None
             sending.restore(self.cls, origins)
 
@@ -160,6 +164,8 @@ class ScriptedClass:
         return self.sessions[options]
 
     def __reduce__(self) -> tuple[Any, ...]:
+        from recursive.binding import sending  # late: few classes are ever sent
+
         origins = self._origins or sending.origins_of(self.cls)
         return ScriptedClass, (self.cls, self.options, self.entries, origins)
 
@@ -349,7 +355,10 @@ class MethodDefinition(ScriptFunction):
     """What `@script` gives in the body of a class. It has that one method compiled in place."""
 
     def __set_name__(self, owner: type, name: str) -> None:
-        if self.original.__qualname__.rpartition(".")[0] == owner.__qualname__:
+        if is_exported(self):  # by a decorator above ours
+            export(self.original)
+        is_own = self.original.__qualname__.rpartition(".")[0] == owner.__qualname__
+        if is_own and not getattr(self, "__isabstractmethod__", False):
             scripted = ScriptedClass(owner, self.session.options)
             scripted.sessions[scripted.options] = self.session
             member = _DecoratedMethod(scripted, name, self.original)

@@ -204,6 +204,7 @@ def test_options_as_a_decorator():
         def inner(self, x):
             return x + 1
 
+        @recursive.export
         @script
         def outer(self, x):
             return self.inner(x) * 2
@@ -212,6 +213,7 @@ def test_options_as_a_decorator():
         show(1)
     assert explain(Model().outer, 1).fully_native and Model().outer(1) == 4
     assert isinstance(Model.outer, recursive.ScriptFunction) and Model.outer.misses == 1
+    assert recursive.script(Model()).schema == Model.outer.schema
     with pytest.raises(CompileError, match="no method `missing`"):
         script(methods=["missing"])(Model)
     with pytest.raises(ArgumentError, match="needs an instance"):

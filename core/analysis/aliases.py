@@ -91,7 +91,8 @@ class Aliases:
                 flows.add(result, [result])
         self.roots = flows.roots
         self._shared = self._find_shared(nodes)
-        self.written = set[Value]().union(*map(self.written_by, nodes))
+        writers = (it for it in nodes if it.op.effects & Effect.WRITES or it.op is checks.SAFEPOINT)
+        self.written = {root for node in writers for root in self.written_by(node)}
         self.escaping = {
             root
             for node in nodes

@@ -86,8 +86,10 @@ def is_scalar_work(node: Node) -> bool:
 
 
 def allocates_array(node: Node) -> bool:
-    allocates = Effect.ALLOCATES in node.op.effects or isinstance(node.op, Elementwise)
-    return allocates and any(isinstance(result.type, Array) for result in node.results)
+    for result in node.results:
+        if isinstance(result.type, Array):
+            return isinstance(node.op, Elementwise) or Effect.ALLOCATES in node.op.effects
+    return False
 
 
 def before_widening(value: Value) -> Value:
@@ -130,12 +132,14 @@ def bounds_of(node: Node) -> Sequence[Value]:
     return node.inputs[:2] if node.op is control.FOR_RANGE else []
 
 
-def transfers(node: Node) -> Iterator[tuple[Value, Value]]:
+def transfers(node: Node) -> Sequence[tuple[Value, Value]]:
     """Each value that `node` passes on, with the one that receives it."""
-    if (receivers := destination(node)) is not None:
-        yield from zip(node.inputs[len(node.inputs) - len(receivers) :], receivers, strict=True)
+    if (receivers := destination(node)) is None:
+        return ()
+    pairs = [*zip(node.inputs[len(node.inputs) - len(receivers) :], receivers, strict=True)]
     if node.op is control.SCAN:  # each result is what its parameter would be next
-        yield from zip(node.blocks[0].params, node.results, strict=True)
+        pairs += zip(node.blocks[0].params, node.results, strict=True)
+    return pairs
 
 
 def substitute(node: Node, replacements: Mapping[Value, Value]) -> None:

@@ -37,22 +37,22 @@ def _mark(graph: Graph) -> tuple[set[Node], set[Value]]:
 
     nodes: set[Node] = set()
     values: set[Value] = set()
-    while pending:
-        item = pending.pop()
-        if isinstance(item, Value) and item not in values:
-            values.add(item)
-            pending += senders.get(item, ())
-            if item.node:
-                pending.append(item.node)
-        elif isinstance(item, Node) and item not in nodes:
+    for item in pending:  # which grows
+        if isinstance(item, Value):
+            if item not in values:
+                values.add(item)
+                pending += senders.get(item, ())
+                if item.node:
+                    pending.append(item.node)
+        elif item not in nodes:
             nodes.add(item)
-            for block in item.blocks:
-                pending.append(block.terminator)
-            if item.parent and item.parent.owner:
-                pending.append(item.parent.owner)
             pending += _own_inputs(item)
-            if item.op in (control.FOR_RANGE, control.SCAN):
-                pending.append(queries.counter_of(item))
+            if item.parent and (owner := item.parent.owner) and owner not in nodes:
+                pending.append(owner)
+            if item.blocks:
+                pending += [block.terminator for block in item.blocks]
+                if item.op in (control.FOR_RANGE, control.SCAN):
+                    pending.append(queries.counter_of(item))
     return nodes, values
 
 
@@ -64,7 +64,8 @@ def _always_stays(op: Op) -> bool:
 
 def _own_inputs(node: Node) -> tuple[Value, ...]:
     """The inputs that `node` uses itself, as against passing them to a jump's target."""
-    return node.inputs[: len(node.inputs) - len(queries.destination(node) or ())]
+    receivers = queries.destination(node)
+    return node.inputs[: -len(receivers)] if receivers else node.inputs
 
 
 def _sweep(block: Block, nodes: set[Node], values: set[Value]) -> None:

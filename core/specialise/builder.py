@@ -50,14 +50,17 @@ class TypedBuilder:
         """Where a failed check resumes, or None just after a visible effect."""
 
     def node(self, op: Op, inputs: Sequence[Value | int], **attrs: Unpack[Attributes]) -> Node:
-        self._spend()
-        values = [it if isinstance(it, Value) else self.value(Known(it)) for it in inputs]
-        return self.block.append(Node(op, values, self.span, attrs))
+        return self._append(op, inputs, attrs)
 
     def emit(
         self, op: Op, inputs: Sequence[Value | int], type: Type, **attrs: Unpack[Attributes]
     ) -> Value:
-        return self.define(self.node(op, inputs, **attrs).add_result(type))
+        return self.define(self._append(op, inputs, attrs).add_result(type))
+
+    def _append(self, op: Op, inputs: Sequence[Value | int], attrs: Attributes) -> Node:
+        self._spend()
+        values = [it if isinstance(it, Value) else self.value(Known(it)) for it in inputs]
+        return self.block.append(Node(op, values, self.span, attrs))
 
     def define(self, value: Value) -> Value:
         self.clock += 1

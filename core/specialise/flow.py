@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
 from typing import NoReturn
 
 from recursive.annotations.lazy_dataclasses import dataclass
@@ -164,7 +163,7 @@ class ControlFlow:
         """Holes for the variables that no loop has taken yet."""
         fresh = [it for it in entry.state if it.cls is LoopVariables and it not in self._carried]
         self._carried.update(fresh)
-        own = replace(entry, state={record: entry.state[record] for record in fresh})
+        own = entry.with_state({record: entry.state[record] for record in fresh})
         pattern = merges.join(self._heap, [own], {})
         return pattern | {
             slot: Hole(symbols.runtime_type(symbol))
@@ -230,11 +229,14 @@ class ControlFlow:
         if not edges:
             ir.node(checks.EXIT, [ir.miss])  # never reached
             raise PathEnded
-        changes, rest = merges.changes_since(start.state, edges)
-        pattern = {  # values from inside a construct get out only as its results
-            slot: abstract(symbol, lambda value: ir.born(value) > start.clock)
-            for slot, symbol in merges.join(self._heap, changes, {}).items()
-        }
+        pattern: Pattern = {}
+        rest = start.state
+        if any(edge.values or edge.state is not rest for edge in edges):
+            changes, rest = merges.changes_since(start.state, edges)
+            pattern = {  # values from inside a construct get out only as its results
+                slot: abstract(symbol, lambda value: ir.born(value) > start.clock)
+                for slot, symbol in merges.join(self._heap, changes, {}).items()
+            }
         for edge in edges:
             self._emit_jump(edge, jump, node, pattern)
         results = (ir.define(node.add_result(type)) for type, _ in holes_in(pattern))

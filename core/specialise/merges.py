@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import types
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from recursive.annotations.join import members
 from recursive.annotations.lazy_dataclasses import dataclass
@@ -33,6 +32,9 @@ class Edge:
     state: State
     deopt_state: Value | None
 
+    def with_state(self, state: State) -> Edge:
+        return Edge(self.label, self.block, self.values, state, self.deopt_state)
+
 
 def changes_since(start: State, edges: list[Edge]) -> tuple[list[Edge], State]:
     """The edges with only the objects that some path has changed, and the state to add those to.
@@ -40,7 +42,7 @@ def changes_since(start: State, edges: list[Edge]) -> tuple[list[Edge], State]:
     So a merge costs what its paths have done, however much the heap holds.
     """
     if all(edge.state is start for edge in edges):
-        return [replace(edge, state={}) for edge in edges], start
+        return [edge.with_state({}) for edge in edges], start
     unchanged = start
     for state in (edge.state for edge in edges if edge.state is not start):
         unchanged = {it: fields for it, fields in unchanged.items() if state.get(it) is fields}
@@ -51,7 +53,7 @@ def changes_since(start: State, edges: list[Edge]) -> tuple[list[Edge], State]:
     # In their old places, since objects are written back in order.
     kept = _common_records(edges)
     base = {it: fields for it, fields in start.items() if it.pointer or it in kept}
-    return [replace(edge, state=changed(edge.state)) for edge in edges], base
+    return [edge.with_state(changed(edge.state)) for edge in edges], base
 
 
 def _common_records(edges: Sequence[Edge]) -> set[Record]:

@@ -36,8 +36,10 @@ _GUESSED_BYTES = 2 << 20
 
 
 def fuse(graph: Graph) -> None:
+    if not (blocks := [it for it in graph.all_blocks() if any(map(_may_fuse, it.nodes))]):
+        return
     aliases = Aliases(graph)
-    for block in graph.all_blocks():
+    for block in blocks:
         groups = _group(block, aliases)
         nodes = []
         for node in block.nodes:
@@ -46,6 +48,10 @@ def fuse(graph: Graph) -> None:
             elif groups[node][0].root is node:
                 nodes += _replace(groups[node][0])
         block.replace_nodes(nodes)
+
+
+def _may_fuse(node: Node) -> bool:
+    return node.op in (arrays.REDUCE, arrays.STORE) or queries.is_array_arithmetic(node)
 
 
 @dataclass(eq=False)
@@ -86,8 +92,8 @@ def _group(block: Block, aliases: Aliases) -> dict[Node, list[_FusionGroup]]:
                 groups[node] = consumers
             else:
                 groups[node] = [_FusionGroup(node, position, [node])]
-        for writer in node.walk():
-            next_write.update(dict.fromkeys(aliases.written_by(writer), position))
+        for written in filter(None, map(aliases.written_by, node.walk())):
+            next_write.update(dict.fromkeys(written, position))
     return groups
 
 

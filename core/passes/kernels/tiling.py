@@ -39,6 +39,8 @@ _ENOUGH_ROWS = 8
 
 
 def cut_into_tiles(graph: Graph) -> None:
+    if not any(node.op in LOOPS for node in graph.body.walk()):
+        return
     sizes, nodes = Sizes(graph), list(graph.body.walk())
     for block in [graph.body, *(b for node in nodes if node.op not in LOOPS for b in node.blocks)]:
         _cut_block(block, sizes)

@@ -18,6 +18,8 @@ from recursive.core.ops import checks, control, subroutines
 
 def lift_lambdas(plan: Graph) -> None:
     plan, *lifted = queries.with_subroutines(plan)
+    if not lifted:
+        return
     for graph in lifted:
         _make_again(graph)
     own = {graph: _free_in(graph) for graph in lifted}

@@ -7,6 +7,7 @@ tensors are named "0", "1" and so on, and lie in that order.
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import io
 import json
 import math
@@ -223,15 +224,37 @@ def _write_buffers(archive: zipfile.ZipFile, buffers: Sequence[Array]) -> None:
 
 def read_buffers(reader: ArchiveReader) -> list[Array]:
     with reader.open(ARRAYS) as member:
-        length = int.from_bytes(_read_exactly(member, 8, ARRAYS), "little")
-        size = reader.sizes[ARRAYS] - 8 - length
-        if size < 0 or length > MAX_HEADER_BYTES:
-            raise ArchiveError(f"{ARRAYS} is corrupted: it states a header size of {length} bytes")
-        tensors = _parse_json(_read_exactly(member, length, ARRAYS), ARRAYS)
-        buffers = [np.empty(*layout) for layout in _layouts(tensors, size)]
+        buffers = [np.empty(*layout) for layout in _read_header(reader, member)]
         for chunk in _chunks(buffers):
             chunk.data[:] = _read_exactly(member, len(chunk), ARRAYS)
     return buffers
+
+
+def digest(reader: ArchiveReader, given: Mapping[int, Array]) -> bytes:
+    """A hash of the contents, the same whichever buffers are `given` apart from the archive."""
+    found = hashlib.sha256()
+    for name, size in reader.sizes.items():
+        with reader.open(name) as member:
+            sizes = [size]
+            if name == ARRAYS:
+                layouts = _read_header(reader, member)
+                sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in layouts]
+            for index, length in enumerate(sizes):
+                if name == ARRAYS and index in given:
+                    found.update(bytes_of(given[index]).data)
+                for start in range(0, length, _CHUNK):
+                    found.update(_read_exactly(member, min(_CHUNK, length - start), name))
+    return found.digest()
+
+
+def _read_header(
+    reader: ArchiveReader, member: IO[bytes]
+) -> list[tuple[list[int], np.dtype[np.generic]]]:
+    length = int.from_bytes(_read_exactly(member, 8, ARRAYS), "little")
+    size = reader.sizes[ARRAYS] - 8 - length
+    if size < 0 or length > MAX_HEADER_BYTES:
+        raise ArchiveError(f"{ARRAYS} is corrupted: it states a header size of {length} bytes")
+    return _layouts(_parse_json(_read_exactly(member, length, ARRAYS), ARRAYS), size)
 
 
 def _chunks(buffers: Sequence[Array]) -> Iterator[Array]:

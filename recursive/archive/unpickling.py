@@ -10,7 +10,6 @@ archive. `pickle` keeps that one object for all its holders, and the module take
 
 from __future__ import annotations
 
-import hashlib
 import io
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
@@ -89,10 +88,7 @@ def unpickle(
     given = {index: np.ndarray(*form, shared[index].ravel("K")) for index, form in omitted.items()}
     # joblib and Dask may deliver an array read-only, and then a copy serves.
     shared = {index: array for index, array in shared.items() if _can_be_buffer(array)}
-    digest = hashlib.sha256(archive)
-    for buffer in given.values():
-        digest.update(buffer.data)
-    key = digest.digest(), allow
+    key = container.digest(ArchiveReader(io.BytesIO(archive)), given), allow
     with COMPILER:  # a worker's threads often start on the same pickle together
         if key not in _templates:
             scripted, buffers = _load(archive, allow, given, {})

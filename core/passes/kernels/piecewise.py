@@ -41,11 +41,11 @@ MAX_SUBDOMAINS = 16
 
 
 def fuse_through_joins(graph: Graph) -> None:
-    made = [node.result for node in graph.body.walk() if node.op is arrays.EMPTY]
-    if not any(may_have_elements(it, SMALLEST_JOIN) for it in made):
+    empty = [node.result for node in graph.body.walk() if node.op is arrays.EMPTY]
+    if not any(may_have_elements(it, SMALLEST_JOIN) for it in empty):
         return
     sizes = Sizes(graph)
-    large = [it for it in made if sizes.estimate(sizes.shape(it), SMALLEST_JOIN) >= SMALLEST_JOIN]
+    large = [it for it in empty if sizes.estimate(sizes.shape(it), SMALLEST_JOIN) >= SMALLEST_JOIN]
     refused: set[Node] = set()
     joins = find_joins(large, sizes.forms)
     # In order, since a reader of one join may fill the next.

@@ -160,7 +160,7 @@ def _store_anyhow(
     rt: Runtime, owner: Pointer, value: Pointer, name: Pointer, memory: Pointer
 ) -> Reg:
     with rt.when(is_leaf(value)):
-        with remembered(rt, owner, name, memory) as place:
+        with _among_keys(rt, owner, name, memory) as place:
             keep(rt, place, rt.retain(value))
             rt.give(0)
         _remember(rt, owner, name, memory)
@@ -175,6 +175,17 @@ def is_leaf(value: Pointer) -> Reg:
 @contextmanager
 def remembered(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> Iterator[Pointer]:
     """Run the body, with the address of the attribute's value, if it is where it was before."""
+    found = Local(rt.null().view(I64))
+    with _among_shared_keys(rt, owner, memory) as place:
+        found.set(place)
+    with rt.when(found.get().is_null, likely=False), _among_keys(rt, owner, name, memory) as place:
+        found.set(place)
+    with rt.when(~found.get().is_null, likely=True):
+        yield found.get()
+
+
+@contextmanager
+def _among_keys(rt: Runtime, owner: Pointer, name: Pointer, memory: Pointer) -> Iterator[Pointer]:
     words = memory.pointer_at(abi.NdArray.DATA, I64)
     with rt.when(_version_of(class_of(owner)).eq(words.load()), likely=True):
         position = (words + 1).load()

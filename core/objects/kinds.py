@@ -58,7 +58,9 @@ def outline_of(arguments: Sequence[object]) -> Hashable:
     seen: set[int] = set()
     while pending and len(outline) < _MAX_OUTLINE:
         cls = type(item := pending.popleft())
-        if _is_mode(item):
+        if cls is float or cls is int:  # as most are
+            outline.append(id(cls))
+        elif _is_mode(item):
             outline.append(item)
         elif cls is np.ndarray:
             outline.append((item.dtype, item.ndim, item.flags.c_contiguous))

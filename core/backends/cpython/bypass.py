@@ -31,7 +31,8 @@ class Bypass(NamedTuple):
     """Its first slot has a `repeat`. Each call takes an item, or else goes on to `following`."""
     trial: Trial
     residual: CallSlot
-    original: Callable[..., Any] | None
+    original: Callable[..., Any]
+    """A Python function."""
     skipped: int
     """How many of the first arguments `original` does not take."""
     following: Callable[..., Any]
@@ -85,8 +86,10 @@ class _BypassCode(Builtin):
         with self.when(skipped < self.count):  # a handle may have asked for its receiver's dict
             fields.compact(self, (self.arguments + skipped).load_pointer())
         with self.when(choice.eq(self.object(ORIGINAL))):
-            given = self.arguments + skipped, self.count - skipped
-            self.give(self.vectorcall(self._field("original"), *given))
+            original = self._field("original")
+            code = original.pointer_at(class_of(original).number_at(abi.PyType.VECTORCALL))
+            given = original, self.arguments + skipped, self.count - skipped, self.null()
+            self.give(Pointer(self, self.call_at(code, POINTER, *given)))
         self.give(self.pass_on_retained(_first_slot(self._field("residual"))))
 
         self.builder.position_at_end(self._refusal)

@@ -27,7 +27,7 @@ _writes = 0
 
 def cached(key: str, generate: Callable[[], bytes]) -> bytes:
     """The code for `key`, which must hold everything that `generate` depends on."""
-    if not _folder():
+    if not is_in_use():
         return generate()
     if (code := read(key)) is None:
         count("machine code", "generated")
@@ -37,9 +37,13 @@ def cached(key: str, generate: Callable[[], bytes]) -> bytes:
     return code
 
 
+def is_in_use() -> bool:
+    return _folder() is not None
+
+
 def may_skip_compiler() -> bool:
     """Whether to use whole plans. Whoever asks to see or to check its graphs wants it to run."""
-    return not (is_on("DUMP") or is_on("VERIFY")) and _folder() is not None
+    return not (is_on("DUMP") or is_on("VERIFY")) and is_in_use()
 
 
 def read(key: str) -> bytes | None:

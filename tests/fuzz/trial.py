@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import linecache
 import math
+import os
 import random
 import re
 from contextlib import contextmanager, nullcontext
@@ -57,11 +58,17 @@ def check(source):
         mock.patch.object(plan_cache, "WARM_UP", 0),  # so that a few calls reach every region
         mock.patch.object(trials, "CALLS", trial_calls),  # so that some reach the floor
         _frequent_pauses() if "signals" in features or rng.random() < 0.2 else nullcontext(),
+        _optimised_at_once() if rng.random() < 0.4 else nullcontext(),
         _free_calls() if rng.random() < 0.7 else nullcontext(),
         mock.patch.object(plans, "build", wraps=plans.build) as build,
     ):
         verdict = check_route(trial)
     return replace(verdict, plans=build.call_count)
+
+
+def _optimised_at_once():
+    """Few programs get hot, and some faults show only once LLVM has optimised."""
+    return mock.patch.dict(os.environ, RECURSIVE_NO_QUICK_CODE="1")
 
 
 def _free_calls():

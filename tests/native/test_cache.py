@@ -11,11 +11,11 @@ from recursive.core.support import disk
 
 PROGRAM = """
 import numpy as np, recursive
-from recursive.core.backends.llvm import jit
+from recursive.core.backends.llvm import optimiser
 from samples import EXAMPLES
 
-generated, optimise = [], jit.optimise
-jit.optimise = lambda text: generated.append(text) or optimise(text)
+generated, generate = [], optimiser.object_file
+optimiser.object_file = lambda *given: generated.append(given) or generate(*given)
 for make in EXAMPLES.values():
     model, args = make(np.random.default_rng(0))
     recursive.script(model)(*args)

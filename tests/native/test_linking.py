@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import recursive
-from recursive.core.backends.llvm import elf, jit, jitlink
+from recursive.core.backends.llvm import elf, jitlink, optimiser
 
 TEXT = """
 @count = internal global i64 0
@@ -42,7 +42,7 @@ IS_OURS = sys.platform == "linux" and platform.machine() == "x86_64"
 
 
 def object_file(text):
-    return jit.machine().emit_object(jit.optimise(text))
+    return optimiser.object_file(text, optimiser.host_machine("foreground"))
 
 
 @pytest.mark.parametrize("loader", [elf, jitlink] if IS_OURS else [jitlink])

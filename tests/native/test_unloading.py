@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import recursive
-from recursive.core.backends.llvm import jit
+from recursive.core.backends.llvm import jit, optimiser, tiers
 from recursive.core.ir import Node
 
 
@@ -22,7 +22,7 @@ def test_graphs_and_machine_code_go_with_their_function():
     def census():
         for _ in range(3):  # each round's callbacks let more go
             gc.collect()
-        return sum(type(x) in (Node, jit.Loaded) for x in gc.get_objects())
+        return sum(type(x) in (Node, jit.Loaded, tiers.QuickCode) for x in gc.get_objects())
 
     compile_and_drop([0])
     before = census()
@@ -51,10 +51,11 @@ class MallocInfo(ctypes.Structure):
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="asks glibc")
 def test_llvm_keeps_nothing_of_a_module_that_it_has_optimised():
     statistics = ctypes.CFUNCTYPE(MallocInfo)(("mallinfo2", ctypes.CDLL(None)))
-    jit.optimise(text := "define i32 @one() { ret i32 1 }")
+    text, machine = "define i32 @one() { ret i32 1 }", optimiser.host_machine("foreground")
+    optimiser.object_file(text, machine)
     before = statistics().used
     for _ in range(20):
-        jit.optimise(text)
+        optimiser.object_file(text, machine)
     assert statistics().used - before < 20 * 10_000
 
 

@@ -1,6 +1,7 @@
 import functools
 import math
 import platform
+import re
 import subprocess
 import sys
 
@@ -15,7 +16,7 @@ from scalar_kernels import (
     ulp_errors,
 )
 
-from recursive.core.backends.llvm import ir, jit
+from recursive.core.backends.llvm import capi, ir, optimiser
 from recursive.core.backends.llvm.arithmetic import RuleBuilder
 from recursive.core.backends.llvm.emit import BOOL, F32, F64, I64, U32, Code, Reg, llvm_type
 from recursive.core.ops import elementwise as ops
@@ -169,5 +170,7 @@ def test_small_constant_power_is_only_multiplications(dtype, exponent):
     code = Code(ir.Function(ir.Module(), "raised", vector, [vector]))
     x = Reg(code, code.function.args[0], dtype, 8)
     code.builder.ret(ops.POWER.scalar(RuleBuilder(code), x, x.like(exponent)).ir)
-    (block,) = jit.optimise(str(code.module)).get_function("raised").blocks
-    assert [step.opcode.lstrip("f") for step in block.instructions][:-1] == ["mul"] * (exponent - 1)
+    with capi.parsed(text := str(code.module), optimiser.host_machine("foreground")) as module:
+        optimiser.optimise(module, text)
+        opcodes = re.findall(r"\n  %\S+ = f?(\w+)", str(module))
+    assert opcodes == ["mul"] * (exponent - 1)

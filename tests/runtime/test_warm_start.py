@@ -575,7 +575,8 @@ assert abs(recursive.script(Big())(big) - Big().forward(big)) < 1e-12
 print(*sys.modules)
 assert fast(*calls[1]) == plain.forward(*calls[1])
 """
-COMPILER = ["libcst", "llvmlite.binding"]
+LLVM = "recursive.core.backends.llvm.capi"
+COMPILER = ["libcst", LLVM]
 COMPILER += [f"recursive.core.{name}" for name in ("ir", "frontend", "specialise", "rules")]
 COMPILER += [f"recursive.core.{name}" for name in ("passes", "ops", "backends.cpython.lowering")]
 
@@ -592,4 +593,4 @@ def test_a_warm_process_imports_no_compiler_until_a_side_exit(starts):
 
     assert imported() == {*COMPILER}
     has_own_loader = sys.platform == "linux" and os.uname().machine == "x86_64"
-    assert imported() == (set() if has_own_loader else {"llvmlite.binding"})
+    assert imported() == (set() if has_own_loader else {LLVM})

@@ -84,7 +84,8 @@ class Cells:
             held = values.widen(code, held, member, type, [position], lambda _: code.null())
             own = values.take_apart(code, type, held)
             parts = {
-                n: code.builder.select(is_member.ir, own[n], parts.get(n, own[n])) for n in own
+                name: code.builder.select(is_member.ir, part, parts.get(name) or part)
+                for name, part in own.items()
             }
             fits |= is_member
         is_sure = static_checks.always_fit(possible, type)

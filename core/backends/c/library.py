@@ -65,8 +65,7 @@ def compile_library(name: str, methods: Sequence[ExportedMethod], machine: Machi
         state_bytes = unit.close()
         _emit_init(unit, f"{name}_{INIT}", state_bytes)
         _emit_messages(unit, f"{name}_{MESSAGE}")
-        target = machine.llvm()
-        object_file = target.emit_object(optimiser.optimise(_text(unit), target, fully=True))
+        object_file = optimiser.object_file(_text(unit), machine.llvm(), fully=True)
     return Library(object_file, state_bytes, signatures)
 
 

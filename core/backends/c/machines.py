@@ -7,16 +7,14 @@ does. So a triple that is not known here is refused.
 
 from __future__ import annotations
 
+import functools
 import re
 import subprocess
 import sys
 from dataclasses import replace
-from typing import Any
-
-import llvmlite.binding as llvm
 
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.core.backends.llvm import jit
+from recursive.core.backends.llvm import capi, jit
 from recursive.core.support.errors import ExportError
 
 _UNIX = r"(linux(-(gnu|musl|android\d*))?|(free|net|open)bsd[\d.]*)"
@@ -96,33 +94,35 @@ class Machine:
         """How much of the stack small arrays may take."""
         return _BARE_STACK_BYTES if self.is_bare else _STACK_BYTES
 
-    def llvm(self) -> Any:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-        return llvm.Target.from_triple(self.triple).create_target_machine(
-            cpu=self.cpu,
-            features=self.features,
-            reloc="static" if self.is_bare else "pic",
-            codemodel="default",
-            abiname=self.abi,
+    def llvm(self) -> capi.TargetMachine:
+        """It is shared, so hold the compiler's lock while it generates code."""
+        return _target_machine(
+            self.triple,
+            self.cpu,
+            self.features,
+            relocation="static" if self.is_bare else "pic",
+            code_model="default",
+            abi=self.abi,
         )
 
 
+_target_machine = functools.cache(capi.TargetMachine)
+
+
 def machine_for(triple: str | None, cpu: str | None) -> Machine:
-    own = llvm.get_process_triple()
+    own, own_cpu, features = capi.host()
     architecture = (triple or own).partition("-")[0]
     if cpu == "native":
         if architecture != own.partition("-")[0]:
             raise ExportError(f'`cpu="native"` is this machine\'s, which cannot run `{triple}`')
-        platform = _platform_for(triple or own, llvm.get_host_cpu_name())
-        features = llvm.get_host_cpu_features().flatten()
+        platform = _platform_for(triple or own, own_cpu)
         return replace(platform, features=features, vectors=jit.host())
     platform = _platform_for(triple or own, cpu)
     assembly = _try_out(platform) if triple or cpu else ""
     is_arm = architecture in ("aarch64", "arm64")
     width = 64 if "zmm" in assembly else 32 if "ymm" in assembly else 16
     machine = replace(platform, vectors=jit.Processor(width, 32 if is_arm or width == 64 else 16))
-    if str(machine.llvm().target_data).startswith("E"):
+    if machine.llvm().data_layout.startswith("E"):
         raise ExportError(f"`{triple}` is big-endian, and only little-endian targets are supported")
     return machine
 

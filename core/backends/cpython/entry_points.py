@@ -69,7 +69,9 @@ class Trampoline:
 
     def serve(self, partial: functools.partial[Any]) -> None:
         """Give a quicker way in to a `partial` of `builtin`, which may hold only a receiver."""
-        abi.set_word(id(partial) + abi.Partial.VECTORCALL, _trampoline()[1].address)
+        code, field = _trampoline()[1], id(partial) + abi.Partial.VECTORCALL
+        abi.set_word(field, code.address)
+        code.keep_up_to_date(partial, field)
 
     def open(self, otherwise: Callable[..., Any], definition: Assumptions) -> None:
         """Start again, with no target. Call it before the first call."""
@@ -122,6 +124,7 @@ class NativeFunction:
         self.builtin = code.builtin(
             name, self._callbacks, counter, self._saved, takes_keywords=False
         )
+        code.keep_builtin_up_to_date(self.builtin)
 
     def copy(self) -> NativeFunction:
         """The same code, with no hits and no callbacks."""
@@ -176,21 +179,25 @@ def _no_fallback(*arguments: object) -> None:
 
 def speed_up(cls: type, access: Access) -> None:
     """Put one of the functions of `handle_slots.py` in place, for a class of handles."""
+    owner: object = cls
     if access is Access.WRITE:
-        field = abi.vectorcall_field(cls.__setattr__)
+        field = abi.vectorcall_field(owner := cls.__setattr__)
     else:
         field = id(cls) + (abi.PyType.CALL if access is Access.CALL else abi.PyType.GET_ATTRIBUTE)
-    _installer(access)(field)
+    install, slot = _installer(access)
+    install(field)
+    slot.keep_up_to_date(owner, field)
 
 
 @functools.cache
-def _installer(access: Access) -> Callable[[int], object]:
+def _installer(access: Access) -> tuple[Callable[[int], object], Linked]:
     def emit() -> list[Linked]:
         from recursive.core.backends.cpython import handle_slots
 
-        return [handle_slots.installer(access)]
+        return handle_slots.emit(access)
 
-    return stored(access.name, emit)[0].builtin("install")
+    installer, slot = stored(access.name, emit)
+    return installer.builtin("install"), slot
 
 
 @functools.cache

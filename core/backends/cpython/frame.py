@@ -32,6 +32,7 @@ from recursive.core.backends.llvm.emit import (
     Reg,
     is_known,
 )
+from recursive.core.backends.llvm.quick_calls import QuickCalls
 from recursive.core.backends.llvm.runtime import Runtime, clear, helper, keep, put
 from recursive.core.backends.llvm.values import (
     ArrayValue,
@@ -72,10 +73,11 @@ class PlanFrame(FunctionContext):
         graph: Graph,
         plan: PlanFrame | None = None,
         counters: Callable[[Runtime], list[Pointer]] | None = None,
+        quick: QuickCalls | None = None,
     ) -> None:
         """A subroutine has the frame of its `plan`. The time saved is added to the `counters`."""
         super().__init__(rt, graph)
-        self.rt, self.graph, self.plan = rt, graph, plan
+        self.rt, self.graph, self.plan, self.quick = rt, graph, plan, quick
         self.memory = plan_memory(graph, MAX_STACK_IN_SUBROUTINE if plan else MAX_STACK_TOTAL)
         self.countdown = Local(self.code.index(SAFEPOINT_INTERVAL))
         self._counters: Callable[[Runtime], list[Pointer]] | None
@@ -304,7 +306,9 @@ class PlanFrame(FunctionContext):
             return flag(self.rt, False)
         return self._counters(self.rt)[0].load() + self.saved.get() < -MAX_LOSS // 2
 
-    def _report_savings(self) -> None:
+    def _report_work(self) -> None:
+        if self.quick:
+            self.quick.count_work(SAFEPOINT_INTERVAL - self.countdown.get())
         if self._counters and self.saved:
             for counter in self._counters(self.rt):
                 counter.store(counter.load() + self.saved.get())
@@ -387,7 +391,7 @@ class PlanFrame(FunctionContext):
         if self.returning.is_reached:
             (result,) = self.returning.enter()
             assert isinstance(result, Pointer)
-            self._report_savings()
+            self._report_work()
             if self.slot_count > 1:  # the first holds an error only on the way to a side exit
                 clear(rt, self._slots, count)
             rt.give(result)
@@ -398,7 +402,7 @@ class PlanFrame(FunctionContext):
         if self._resuming.is_reached:
             resume, length = self._resuming.enter()
             assert isinstance(resume, Pointer) and isinstance(length, Reg)
-            self._report_savings()
+            self._report_work()
             error = self.error_slot.load_pointer()
             error = error.is_null.choose(rt.object(None), error)
             with rt.cold():

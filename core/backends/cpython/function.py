@@ -9,6 +9,7 @@ from recursive.core.backends.cpython.frame import PlanFrame
 from recursive.core.backends.cpython.lowering import PlanLowering
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import I64, Pointer
+from recursive.core.backends.llvm.quick_calls import QuickCalls
 from recursive.core.backends.llvm.runtime import Builtin, Runtime, list_item
 from recursive.core.base.trials import MAX_LOSS
 from recursive.core.ir import Block, Graph, Node
@@ -20,8 +21,9 @@ _CALLBACKS, _HITS, _SAVED = object(), object(), object()
 class _EntryLowering(PlanLowering):
     """Ends a trial of the guards where the prologue does: see `NativeFunction.fits`."""
 
-    def __init__(self, frame: PlanFrame) -> None:
+    def __init__(self, frame: PlanFrame, quick: QuickCalls) -> None:
         super().__init__(frame)
+        self._quick = quick
         self._last_guards = queries.prologue(frame.graph)[-1:]
 
     def block(self, block: Block) -> None:
@@ -37,6 +39,7 @@ class _EntryLowering(PlanLowering):
     def _end_trial(self) -> None:
         with (rt := self.frame.rt).when(_hits(rt).load() < 0, likely=False):
             self.frame.returning.jump([rt.retain(rt.object(True))])
+        self._quick.refuse_if_large(self.frame, self.frame.missing)
 
 
 def _hits(rt: Runtime) -> Pointer:
@@ -54,7 +57,7 @@ def compile_graph(graph: Graph, crossing: int | None = None) -> NativeFunction:
     With a `crossing`, the cost of a call, the function keeps count of the time that it saves.
     """
     rt = Builtin("entry", _CALLBACKS, _HITS, _SAVED, takes_keywords=False)
-    params = graph.body.params
+    params, quick = graph.body.params, QuickCalls(rt, graph)
     with rt.when(rt.count.ne(len(params)), likely=False):
         message = f"{graph.name}() takes exactly {len(params)} positional arguments"
         rt.run("PyErr_SetObject", rt.object(TypeError), rt.object(message))
@@ -65,16 +68,17 @@ def compile_graph(graph: Graph, crossing: int | None = None) -> NativeFunction:
 
     def miss() -> Pointer:
         count_hits(-1)
+        quick.call_optimised_if_refused()
         return rt.pass_on_retained(list_item(rt.object(_CALLBACKS), FALLBACK))
 
     count_hits(1)
     if crossing is not None:
         with rt.when(_counters(rt)[0].load() < -MAX_LOSS, likely=False):
             rt.give(miss())
-    frame = PlanFrame(rt, graph, counters=None if crossing is None else _counters)
+    frame = PlanFrame(rt, graph, counters=None if crossing is None else _counters, quick=quick)
     frame.credit(-(crossing or 0))
     for position, param in enumerate(params):
         frame.define(param, boxing.read(rt, param.type, rt.arguments.pointer_at(8 * position)))
-    _EntryLowering(frame).block(graph.body)
+    _EntryLowering(frame, quick).block(graph.body)
     frame.finish(miss, lambda: list_item(rt.object(_CALLBACKS), ON_EXIT))
-    return NativeFunction(graph.name, rt.load())
+    return NativeFunction(graph.name, rt.load(quick.finish()))

@@ -47,8 +47,8 @@ _FEWEST_WORDS = 2
 """That any `Shortcut` watches."""
 
 
-def installer(access: Access) -> Linked:
-    """A builtin that puts our function in the field at the address that it is given."""
+def emit(access: Access) -> list[Linked]:
+    """A builtin that puts our function in the field at a given address, and that function."""
     return {Access.READ: _read, Access.WRITE: _write, Access.CALL: _call}[access]()
 
 
@@ -58,7 +58,8 @@ class _Slot(Runtime):
     def __init__(self, *parameters: ir.Type) -> None:
         self._installer = Builtin("install")
         module = self._installer.module
-        super().__init__(new_function(module, "slot", POINTER, parameters))
+        super().__init__(new_function(module, "slot", POINTER, parameters, is_internal=False))
+        self.count_call()
         self.optimise_fully()
         self.params: list[Any] = [
             Pointer(self, it) if it.type == POINTER else Reg(self, it, I64)
@@ -67,7 +68,7 @@ class _Slot(Runtime):
         self._table, self._former = (_variable(module, name) for name in ("table", "former"))
         self.table = self.address_of(self._table).load_pointer()
 
-    def finish(self) -> Linked:
+    def finish(self) -> list[Linked]:
         """Leave what remains to the former function, which is the same in every field."""
         former = self.address_of(self._former).load_pointer()
         self.builder.ret(self.call_at(former, POINTER, *self.params))
@@ -80,16 +81,16 @@ class _Slot(Runtime):
         with rt.when(field.load_pointer().eq(rt.address_of(self._former).load_pointer())):
             field.store_pointer(rt.address_of(ours))
         rt.give(rt.retain(rt.object(None)))
-        return rt.load()
+        return rt.module.load(rt.function, ours)
 
 
 def _variable(module: ir.Module, name: str, kind: ir.Type = POINTER) -> ir.Variable:
     variable = ir.Variable(module, name, kind)
-    variable.linkage, variable.initial = "internal", kind(None)
+    variable.initial = kind(None)
     return variable
 
 
-def _read() -> Linked:
+def _read() -> list[Linked]:
     handle, name = (rt := _Slot(POINTER, POINTER)).params
     target = _of_handle(handle, "__target__")
     with _valid(rt, _shortcut_for(rt, _of_handle(handle, "__reads__"), name)) as shortcut:
@@ -109,7 +110,7 @@ def _read() -> Linked:
     return rt.finish()
 
 
-def _write() -> Linked:
+def _write() -> list[Linked]:
     """The vectorcall of `__setattr__`."""
     _, arguments, count, keywords = (rt := _Slot(POINTER, POINTER, llvm_type(I64), POINTER)).params
     with rt.when((count & abi.ARGUMENT_COUNT).eq(3) & keywords.is_null, likely=True):
@@ -146,7 +147,7 @@ def _assign(rt: Runtime, handle: Pointer, name: Pointer, value: Pointer) -> None
         rt.release(former)
 
 
-def _call() -> Linked:
+def _call() -> list[Linked]:
     handle, arguments, keywords = (rt := _Slot(POINTER, POINTER, POINTER)).params
     target, count = _of_handle(handle, "__target__"), length_of(arguments)
     room, reads = rt.stack(I64, _MAX_ARGUMENTS), _of_handle(handle, "__reads__")

@@ -183,6 +183,8 @@ class PlanLowering(BlockLowering[PlanFrame]):
         with self.code.when(frame.countdown.get() < 0, likely=False):
             frame.countdown.set(self.code.index(SAFEPOINT_INTERVAL))
             with frame.safepoints.around(deopt_state := node.inputs[0]):
+                if frame.quick:
+                    frame.quick.transfer(frame.error_slot)
                 frame.exit_if(safepoints.pause(frame.rt, frame.error_slot), deopt_state)
                 frame.safepoints.check(deopt_state)
                 for block in node.blocks:

@@ -201,6 +201,7 @@ def _may_hold_object(held: Held) -> TypeGuard[UnionValue]:
 @helper(BOOL)
 def pause(rt: Runtime, error_slot: Pointer) -> Reg:
     """Let other threads and signal handlers run. If one raises, say so and keep the exception."""
+    rt.give_if(~error_slot.load_pointer().is_null, True)  # while the call was changing tiers
     rt.run("PyEval_RestoreThread", rt.call("PyEval_SaveThread"))
     rt.give_if(rt.number("PyErr_CheckSignals").eq(0), False, likely=True)
     catch(rt, error_slot)

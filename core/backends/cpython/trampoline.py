@@ -11,13 +11,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from llvmlite import ir
 
 from recursive.core.backends.cpython import assumptions
 from recursive.core.backends.cpython.calling import end_of_stack
 from recursive.core.backends.cpython.entry_points import MAX_PARAMETERS, Number, StateItem
 from recursive.core.backends.cpython.packed_weights import base_of
-from recursive.core.backends.llvm import abi
+from recursive.core.backends.llvm import abi, ir
 from recursive.core.backends.llvm.emit import (
     BOOL,
     I64,

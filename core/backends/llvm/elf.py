@@ -47,7 +47,10 @@ class _Section(NamedTuple):
 def load(
     file: bytes, exports: Sequence[str], imports: Mapping[str, int]
 ) -> tuple[tuple[int, ...], mmap.mmap]:
-    """The addresses of `exports`, and the memory that they lie in."""
+    """The addresses of `exports`, and the memory that they lie in.
+
+    An import takes the place of a global symbol that the file defines, wherever the file uses it.
+    """
     if not file.startswith(_MAGIC) or file[18:20] != _MACHINE:
         raise CannotLoad
     start, count = struct.unpack_from("<40xQ12xH", file)
@@ -71,7 +74,8 @@ def load(
     for number, (offset, section, value) in enumerate(symbols):
         name = strings[offset : strings.index(0, offset)].decode()
         if section or not name:
-            address = by_name[name] = base + places.get(section, 0) + value
+            by_name[name] = base + places.get(section, 0) + value
+            address = imports.get(name, by_name[name])
         else:
             address = imports.get(name) or _in_process(name)
         addresses.append(address)
@@ -83,10 +87,30 @@ def load(
                 place, stub = places[section.target] + offset, base + stubs + _STUB_BYTES * number
                 _relocate(memory, place, base + place, kind, addresses[number], stub, addend)
 
-    protect = c_function("mprotect", ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-    if protect(base, fixed_bytes, mmap.PROT_READ | mmap.PROT_EXEC):
-        raise CannotLoad
+    _make_executable(base, fixed_bytes)
     return tuple(by_name[name] for name in exports), memory
+
+
+class Gates:
+    """Jumps whose addresses stay the same when their targets change."""
+
+    def __init__(self, count: int) -> None:
+        size = _rounded_up(8 * count or 1, mmap.PAGESIZE)
+        memory = mmap.mmap(-1, 2 * size, flags=mmap.MAP_PRIVATE)
+        memory.write((_JUMP[:2] + struct.pack("<i", size - 6) + _JUMP[6:]) * count)
+        self._targets = (ctypes.c_uint64 * count).from_buffer(memory, size)
+        _make_executable(base := ctypes.addressof(self._targets) - size, size)
+        self.addresses = tuple(range(base, base + 8 * count, 8))
+
+    def aim(self, targets: Sequence[int]) -> None:
+        for gate, target in enumerate(targets):
+            self._targets[gate] = target
+
+
+def _make_executable(start: int, size: int) -> None:
+    protect = c_function("mprotect", ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    if protect(start, size, mmap.PROT_READ | mmap.PROT_EXEC):
+        raise CannotLoad
 
 
 def _lay_out(sections: Sequence[_Section], stub_bytes: int) -> tuple[dict[int, int], int, int, int]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DType
-from recursive.core.backends.llvm import ir
+from recursive.core.backends.llvm import ir, jit
 from recursive.core.backends.llvm.instructions import Builder
 from recursive.core.backends.llvm.optimiser import HOT
 
@@ -275,7 +275,7 @@ class Local(Generic[Held]):
 
     def __init__(self, initial: Held) -> None:
         self._model: Held = initial
-        self._address = initial.code.reserve(initial.ir.type)
+        self._address = ir.Alloca(initial.code.function, initial.ir.type, None)
         self.set(initial)
 
     def get(self) -> Held:
@@ -352,7 +352,7 @@ class Code:
         return Reg(self, value, dtype, lanes)
 
     def index(self, value: Index) -> Reg:
-        return value if isinstance(value, Reg) else self.constant(value, I64)
+        return value if isinstance(value, Reg) else Reg(self, _integer(int(value), I64), I64)
 
     def null(self, dtype: DType = U8) -> Pointer:
         return Pointer(self, POINTER(None), dtype)
@@ -414,6 +414,10 @@ class Code:
         suffix = suffix if model.lanes == 1 else f"v{model.lanes}{suffix}"
         arguments = [model, *map(model.like, rest)]
         return model._with(self.call_typed(f"llvm.{name}.{suffix}", model.ir.type, *arguments))
+
+    def muladd(self, a: Reg, b: Reg | float, c: Reg | float) -> Reg:
+        """`a * b + c`, with one rounding if the CPU can. LLVM gets no choice that we can make."""
+        return self.intrinsic("fma" if jit.target().has_fma else "fmuladd", a, b, c)
 
     def libm(self, name: str, *arguments: Reg) -> Reg:
         """A function of the C library, called lane by lane."""

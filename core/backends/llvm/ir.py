@@ -105,18 +105,22 @@ class Instruction(LocalValue):
 
 
 class Alloca(LocalValue):
-    """Room on the stack. Its size and alignment may change until it is printed."""
+    """Room on the stack. Its size and alignment may change until it is printed.
+
+    One with no `count` is a variable, whose address no one keeps.
+    """
 
     __slots__ = ("alignment", "count", "element")
 
-    def __init__(self, function: Function, element: Type, count: int) -> None:
+    def __init__(self, function: Function, element: Type, count: int | None) -> None:
         super().__init__(POINTER, function.entry)
         self.element, self.count, self.alignment = element, count, 0
         function.entry.head.append(self)
 
     def __str__(self) -> str:
         aligned = f", align {self.alignment}" if self.alignment else ""
-        return f"{self.reference} = alloca {self.element.text}, i32 {self.count}{aligned}"
+        counted = "" if self.count is None else f", i32 {self.count}"
+        return f"{self.reference} = alloca {self.element.text}{counted}{aligned}"
 
 
 class Phi(LocalValue):
@@ -229,6 +233,10 @@ class Module:
     @property
     def functions(self) -> Iterator[Function]:
         return (it for it in self.globals.values() if isinstance(it, Function))
+
+    @property
+    def variables(self) -> Iterator[Variable]:
+        return (it for it in self.globals.values() if isinstance(it, Variable))
 
     def get_unique_name(self, name: str) -> str:
         """One that no symbol has yet."""

@@ -1,29 +1,26 @@
-"""Optimise an LLVM module for this CPU, and load it into the process."""
+"""Compile an LLVM module for this CPU, and load it into the process."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
+import sys
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Literal
 
 import llvmlite
-import llvmlite.binding as llvm
 
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.core.backends.llvm import ir, optimiser
-from recursive.core.backends.llvm.linker import Import, Loaded, link
-from recursive.core.support import disk
+from recursive.core.backends.llvm import capi, elf, ir, linker, optimiser, tiers
+from recursive.core.backends.llvm.linker import Import, Loaded
 from recursive.core.support.locking import COMPILER
+from recursive.core.support.switches import is_on
 
-_REVISION = 3
+_REVISION = 4
 """Raise it when the settings or the passes change, or code made with the old ones stays in use."""
-_MAX_RECENT = 256
-
-_recent: dict[bytes, bytes] = {}
-"""Object files by the digest of their module, the least recently used first."""
 
 
 @dataclass(frozen=True)
@@ -32,17 +29,20 @@ class Processor:
 
     vector_bytes: int
     vector_registers: int
+    has_fma: bool = False
+    """Whether it is known to multiply and add with one rounding."""
 
 
 @functools.cache
 def host() -> Processor:
-    features = llvm.get_host_cpu_features()
-    if features.get("avx512f"):
-        return Processor(64, 32)
-    if features.get("avx2"):
-        return Processor(32, 16)
-    is_arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
-    return Processor(16, 32 if is_arm else 16)
+    triple, _, listed = capi.host()
+    features = listed.split(",")
+    has_fma = "+fma" in features
+    if "+avx512f" in features:
+        return Processor(64, 32, has_fma)
+    if "+avx2" in features:
+        return Processor(32, 16, has_fma)
+    return Processor(16, 32 if triple.startswith(("aarch64", "arm64")) else 16, has_fma)
 
 
 _chosen: ContextVar[Processor | None] = ContextVar("target", default=None)
@@ -63,47 +63,43 @@ def writing_for(cpu: Processor) -> Iterator[None]:
 
 
 @functools.cache
-def machine() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=llvm.get_host_cpu_name(),
-        features=llvm.get_host_cpu_features().flatten(),
-        opt=optimiser.SPEED_LEVEL,
-        reloc="pic",
-        codemodel="small",
-    )
-
-
-def optimise(text: str) -> Any:
-    return optimiser.optimise(text, machine())
-
-
-@functools.cache
 def _toolchain() -> str:
     """All that decides the machine code, besides the module itself."""
-    cpu = (
-        llvm.get_process_triple(),
-        llvm.get_host_cpu_name(),
-        llvm.get_host_cpu_features().flatten(),
-    )
-    return repr((cpu, llvmlite.__version__, llvm.llvm_version_info, _REVISION))
+    return repr((capi.host(), llvmlite.__version__, _REVISION))
 
 
-def _object_code(text: str, digest: bytes) -> bytes:
-    code = _recent.pop(digest, None) or disk.cached(
-        _toolchain() + text, lambda: machine().emit_object(optimise(text))
-    )
-    _recent[digest] = code
-    if len(_recent) > _MAX_RECENT:
-        del _recent[next(iter(_recent))]
-    return code
+def load(
+    module: ir.Module, *exports: str, imports: Iterable[Import] = (), patience: int = 0
+) -> Loaded:
+    """Compile `module`, or find it compiled, and empty it.
 
-
-def load(module: ir.Module, *exports: str, imports: Iterable[Import] = ()) -> Loaded:
-    """Compile `module`, or find it compiled, and empty it."""
-    text = str(module)
+    With `patience` it may start as quick code, which is hot after so many counted calls.
+    """
+    variables = tuple(it.name for it in module.variables if it.initial and not it.is_constant)
+    text, needed = str(module), tuple(imports)
     module.clear()
-    digest = hashlib.sha256(text.encode()).digest()
+    key = hashlib.sha256((_toolchain() + text).encode()).hexdigest()
+
+    def quick_code() -> bytes:
+        return _object_file(key + "quick", tiers.for_quick_code(text), "quick")
+
     with COMPILER:
-        return link(_object_code(text, digest), exports, tuple(imports))
+        if patience and has_quick_code():
+            compressed = zlib.compress(text.encode(), 1)
+            source = tiers.Source(key, compressed, exports, variables, needed, patience)
+            with suppress(elf.CannotLoad):
+                return tiers.link(source, quick_code)
+        for library in linker.libraries(needed):
+            library.hasten()  # meanwhile, on another core
+        code = _object_file(key, tiers.for_optimiser(text), "foreground")
+        return linker.link(code, exports, needed)
+
+
+def has_quick_code() -> bool:
+    """Gates need our own loader. Without FMA, LLVM may round a constant `fmuladd` differently."""
+    is_ours = sys.platform == "linux" and capi.host()[0].startswith("x86_64")
+    return is_ours and host().has_fma and not is_on("NO_QUICK_CODE")
+
+
+def _object_file(key: str, text: str, user: Literal["quick", "foreground"]) -> bytes:
+    return tiers.object_file(key, lambda: optimiser.object_file(text, optimiser.host_machine(user)))

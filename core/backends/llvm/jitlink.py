@@ -11,7 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
-from recursive.core.backends.llvm import jit
+from recursive.core.backends.llvm import capi
 from recursive.core.support.locking import COMPILER
 
 _LIBRARIES_PER_LINKER = 32
@@ -22,11 +22,20 @@ _unused: list[tuple[Any, Any]] = []
 """Libraries that wait to be unloaded, each with its linker."""
 
 
+@functools.cache
+def _machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    triple, cpu, features = capi.host()
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, reloc="pic", codemodel="small")
+
+
 @functools.lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
     # JITLink puts a module's sections in one mapping. The older linker maps each by itself, and
     # aborts if a large array between them puts them out of reach of a 32-bit offset.
-    return llvm.create_lljit_compiler(jit.machine(), use_jit_link=True, suppress_errors=True)
+    return llvm.create_lljit_compiler(_machine(), use_jit_link=True, suppress_errors=True)
 
 
 def load(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -36,18 +36,23 @@ class Loaded:
         (address,) = self.addresses
         return address
 
+    def keep_up_to_date(self, owner: object, field: int, export: int) -> None:
+        """The word at `field` has the address of an export, and lasts as long as `owner`."""
+
+    def hasten(self) -> None:
+        """Have it optimised soon, if it is not."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         return link, self._recipe
 
 
 def link(code: bytes, exports: tuple[str, ...], imports: tuple[Import, ...]) -> Loaded:
-    symbols = dict(c_routines.numpy_symbols())
+    """`code` is optimised, so the libraries that it calls must soon be too."""
+    for library in libraries(imports):
+        library.hasten()
     with COMPILER:
-        for name, find, arguments in imports:
-            if not (address := find(*arguments)):
-                raise LookupError(f"`{name}` was not found")
-            symbols[name] = address
-        if (loaded := _loaded.get(key := (code, exports, *symbols.items()))) is None:
+        symbols = resolve(imports)
+        if (loaded := _loaded.get(key := (code, exports, imports))) is None:
             placed: tuple[tuple[int, ...], object]
             try:
                 placed = elf.load(code, exports, symbols)
@@ -57,6 +62,21 @@ def link(code: bytes, exports: tuple[str, ...], imports: tuple[Import, ...]) -> 
                 placed = jitlink.load(code, exports, symbols)
             loaded = _loaded[key] = Loaded((code, exports, imports), *placed)
         return loaded
+
+
+def resolve(imports: Iterable[Import]) -> dict[str, int]:
+    symbols = dict(c_routines.numpy_symbols())
+    for name, find, arguments in imports:
+        if not (address := find(*arguments)):
+            raise LookupError(f"`{name}` was not found")
+        symbols[name] = address
+    return symbols
+
+
+def libraries(imports: Iterable[Import]) -> list[Loaded]:
+    """The other modules that these come from."""
+    given = (argument for it in imports for argument in it.arguments)
+    return [*dict.fromkeys(argument for argument in given if isinstance(argument, Loaded))]
 
 
 class Linked(NamedTuple):
@@ -69,12 +89,20 @@ class Linked(NamedTuple):
     def address(self) -> int:
         return _address_of(self.table[-1], self.export)
 
+    def keep_up_to_date(self, owner: object, field: int) -> None:
+        self.table[-1].keep_up_to_date(owner, field, self.export)
+
     def as_import(self, name: str) -> Import:
         return Import(name, _address_of, (self.table[-1], self.export))
 
     def builtin(self, name: str, *own: object, takes_keywords: bool = True) -> Callable[..., Any]:
         """A new function object for a `Builtin`, whose table starts with `own`."""
         return abi.new_builtin(name, self.address, own + self.table[len(own) :], takes_keywords)
+
+    def keep_builtin_up_to_date(self, builtin: Callable[..., Any]) -> None:
+        """Only for one that no user can get hold of, as its hash follows its code."""
+        definition = abi.word_at(id(builtin) + abi.PyBuiltin.DEFINITION)
+        self.keep_up_to_date(builtin, definition + abi.MethodDefinition.FUNCTION)
 
 
 def _address_of(code: Loaded, export: int) -> int:

@@ -10,69 +10,48 @@ loops of a very long one move into functions of their own, and the rest is trans
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+import re
+from typing import Literal
 
-import llvmlite.binding as llvm
-from llvmlite.binding.newpassmanagers import NewPassManager
+from recursive.core.backends.llvm import capi
 
-SPEED_LEVEL = 2
 HOT = "hot"
 """The attribute of a function whose module gets all the passes."""
 LONGEST_OPTIMISED = 10_000
 """Lines of one function."""
 
+_FIRST_PASSES = "AlwaysInliner", "SROA", "SimplifyCFG"
+_FEW_PASSES = *_FIRST_PASSES, "InstCombine", "LoopRotate", "SimplifyCFG"
+_LOOP_EXTRACTION = "LoopSimplify", "LoopExtractor"
+_HOT_DEFINITION = re.compile(rf"\ndefine .*\).* {HOT} ")
+_DEFINED_NAME = re.compile(r'@(?:"([^"]+)"|([^(]+))')
 
-def optimise(text: str, machine: Any, *, fully: bool = False) -> Any:
-    module = llvm.parse_assembly(text)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=SPEED_LEVEL)
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-    builder = llvm.create_pass_builder(machine, options)
-    is_hot = any(map(_is_hot, module.functions))
+
+@functools.cache
+def host_machine(user: Literal["quick", "foreground", "background"]) -> capi.TargetMachine:
+    """Each user has its own, as they may run at once."""
+    return capi.TargetMachine(*capi.host(), is_quick=user == "quick")
+
+
+def object_file(text: str, machine: capi.TargetMachine, *, fully: bool = False) -> bytes:
+    with capi.parsed(text, machine) as module:
+        if not machine.is_quick:
+            optimise(module, text, fully=fully)
+        return module.object_file()
+
+
+def optimise(module: capi.Module, text: str, *, fully: bool = False) -> None:
+    is_hot = _HOT_DEFINITION.search(text) is not None
     if not fully and text.count("\n") > LONGEST_OPTIMISED and (long := _long_functions(module)):
-        _run(_splitting_passes(is_hot), module, builder)
-        for function in map(module.get_function, long | _long_functions(module)):
-            function.add_function_attribute("noinline")
-            function.add_function_attribute("optnone")
-        builder = llvm.create_pass_builder(machine, options)
-    _run(builder.getModulePassManager() if fully or is_hot else _few_passes(), module, builder)
-    return module
+        module.run(_FIRST_PASSES + _LOOP_EXTRACTION * is_hot)
+        for name in long | _long_functions(module):
+            module.add_attribute(name, "noinline")
+            module.add_attribute(name, "optnone")
+    module.run(None if fully or is_hot else _FEW_PASSES)
 
 
-def _run(passes: Any, module: Any, builder: Any) -> None:
-    passes.run(module, builder)
-    # llvmlite's own `close` finds a base's empty `_dispose` first, and leaks 170 kB each time.
-    NewPassManager._dispose(passes)
-    passes.detach()
-
-
-def _long_functions(module: Any) -> set[str]:
-    defined = (function for function in module.functions if not function.is_declaration)
-    return {it.name for it in defined if str(it).count("\n") > LONGEST_OPTIMISED}
-
-
-def _is_hot(function: Any) -> bool:
-    return not function.is_declaration and HOT.encode() in b" ".join(function.attributes).split()
-
-
-def _splitting_passes(has_hot_loops: bool) -> Any:
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    if has_hot_loops:
-        passes.add_loop_simplify_pass()
-        passes.add_loop_extract_pass()
-    return passes
-
-
-def _few_passes() -> Any:
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_loop_rotate_pass()
-    passes.add_simplify_cfg_pass()
-    return passes
+def _long_functions(module: capi.Module) -> set[str]:
+    definitions = str(module).split("\ndefine ")[1:]
+    long = (it for it in definitions if it.count("\n", 0, it.index("\n}")) > LONGEST_OPTIMISED)
+    return {name[1] or name[2] for name in map(_DEFINED_NAME.search, long) if name}

@@ -7,12 +7,13 @@ graphs give equal text. A *slot* is a place that holds null or one counted refer
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from types import BuiltinFunctionType
 from typing import Any, TypeVar, cast
 
 from recursive.annotations.types import Array, DType
-from recursive.core.backends.llvm import abi, emit, ir, jit
+from recursive.core.backends.llvm import abi, emit, ir, jit, tiers
 from recursive.core.backends.llvm.emit import (
     I32,
     I64,
@@ -30,6 +31,8 @@ from recursive.core.backends.llvm.linker import Import, Linked, Scratch
 Build = TypeVar("Build", bound=Callable[..., Any])
 
 _MORTAL_BELOW = 1 << 29
+_CALLS_BEFORE_RETRY = 100_000
+"""Hot code that is still running by then may have found no thread to optimise it."""
 
 
 class LlvmModule(ir.Module):
@@ -57,7 +60,8 @@ class LlvmModule(ir.Module):
         self._new_helpers = self._new_helpers or _HelperLibrary()
         return self._new_helpers
 
-    def load(self, *exports: ir.Function) -> list[Linked]:
+    def load(self, *exports: ir.Function, patience: int = tiers.MOST_PATIENCE) -> list[Linked]:
+        """It is optimised after `patience` counted calls, or once code that calls it is."""
         if self._new_helpers:
             self._new_helpers.share()
         for key, function in self.helpers.items():
@@ -65,7 +69,7 @@ class LlvmModule(ir.Module):
                 self.imports[function.name] = _shared_helpers[key].as_import(function.name)
                 self.objects[self.position_of(function)] = _shared_helpers[key].table
         names = (function.name for function in exports)
-        loaded = jit.load(self, *names, imports=self.imports.values())
+        loaded = jit.load(self, *names, imports=self.imports.values(), patience=patience)
         table = (*[None] * self.own_count, *self.objects[self.own_count :], loaded)
         return [Linked(table, export) for export in range(len(exports))]
 
@@ -107,6 +111,24 @@ class Runtime(Code):
         """Give a name to the C function at `find(*arguments)`."""
         self.module.imports[name] = Import(name, find, arguments)
         return name
+
+    @contextmanager
+    def in_quick_code(self) -> Iterator[Pointer]:
+        """What optimised code leaves out. Gives the module's `tiers.Word`s."""
+        words = Pointer(self, ir.Value(POINTER, f"@{tiers.STATE}")).load_pointer(I64)
+        with self.when(~words.is_null, likely=False):
+            yield words
+
+    def count_call(self) -> None:
+        """At the start of a way in from Python. It runs no Python, and never fails."""
+        with self.in_quick_code() as words:
+            (countdown := words + tiers.Word.COUNTDOWN).store(left := countdown.load() - 1)
+            with self.when(left <= 0):
+                (words + tiers.Word.IS_HOT).store(self.index(True))
+                countdown.store(self.index(_CALLS_BEFORE_RETRY))
+                start = (words + tiers.Word.START).load_pointer()
+                self.release(self.call("PyObject_CallNoArgs", start))
+                self.run("PyErr_Clear")
 
     def retain(self, reference: Pointer) -> Pointer:
         """Count one more reference, unless it is null."""
@@ -189,7 +211,8 @@ class Builtin(Runtime):
         self.module.own_count = len(own)
         _, arguments, count, *keywords = self.function.args
         self.arguments, self.count = Pointer(self, arguments, I64), Reg(self, count, I64)
-        self.keywords = Pointer(self, *keywords) if keywords else self.null()
+        self.keywords = Pointer(self, keywords[0]) if keywords else self.null()
+        self.count_call()
 
     def pass_on(self, callee: Pointer) -> Pointer:
         """Call it with this call's arguments."""
@@ -201,8 +224,8 @@ class Builtin(Runtime):
         self.release(callee)
         return result
 
-    def load(self) -> Linked:
-        return self.module.load(self.function)[0]
+    def load(self, patience: int = tiers.MOST_PATIENCE) -> Linked:
+        return self.module.load(self.function, patience=patience)[0]
 
 
 def class_of(reference: Pointer) -> Pointer:

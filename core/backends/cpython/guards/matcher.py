@@ -50,7 +50,7 @@ class _Emitter(Builtin):
         table = self.call("PyLong_AsVoidPtr", tuple_item(self.object(Word), 0))
         fits = self._ask("match", table, self.arguments)
         self.give(self.retain(fits.choose(self.object(True), self.object(False))))
-        return self.module.load(self.function, match)
+        return self.module.load(self.function, match, patience=0)  # no one counts calls of `match`
 
     def _define(
         self, name: str, count: int, body: Callable[..., None], is_internal: bool = True

@@ -127,4 +127,4 @@ def _stream(frame: FunctionContext, out: Pointer, vector: Strided, matrix: Strid
 
 
 def _add_product(terms: list[Reg]) -> Reg:
-    return terms[0].code.intrinsic("fmuladd", *terms)
+    return terms[0].code.muladd(*terms)

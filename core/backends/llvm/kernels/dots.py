@@ -47,7 +47,7 @@ def _emit(code: Code, out: Strided, a: Strided, b: Strided) -> None:
             rights, totals = [(column + step).load(lanes) for column in columns], iter(sums)
             for factor in ((row + step).load(lanes) for row in rows):
                 for right, total in zip(rights, totals, strict=False):
-                    total.set(code.intrinsic("fmuladd", factor, right, total.get()))
+                    total.set(code.muladd(factor, right, total.get()))
         shape = smaller(m - top, _HEIGHT), smaller(n - left, width)
         block = Strided(out.at((top, left)), shape, out.strides)
         _write(code, block, [total.get() for total in sums], width, is_first)

@@ -62,7 +62,7 @@ class Dot(Sum):
     block = 256
 
     def step(self, state: State, item: State) -> State:
-        return (item[0].code.intrinsic("fmuladd", *item, state[0]),)
+        return (item[0].code.muladd(item[0], item[1], state[0]),)
 
 
 class Product(Fold):

@@ -47,7 +47,7 @@ def _multiply_block(
     def add_products(i: Index) -> None:
         right, offset = load(b.data + i * b.strides[0], [(width, b.strides[1])]), i * row_step
         for row, total in zip(rows, sums, strict=True):
-            total.set(code.intrinsic("fmuladd", (row + offset).load(), right, total.get()))
+            total.set(code.muladd((row + offset).load(), right, total.get()))
 
     if unroll and isinstance(depth, int):
         for known in range(depth):

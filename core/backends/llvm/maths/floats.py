@@ -33,7 +33,7 @@ def sqrt(x: Reg) -> Reg:
 
 def muladd(a: Reg, b: Reg | float, c: Reg | float) -> Reg:
     """`a * b + c`, fused if the CPU can. No function relies on that for its accuracy."""
-    return a.code.intrinsic("fmuladd", a, b, c)
+    return a.code.muladd(a, b, c)
 
 
 def clamp(x: Reg, low: float, high: float) -> Reg:

@@ -1,0 +1,264 @@
+"""Quick code, which serves until its module proves hot and another thread has optimised that.
+
+LLVM translates a module as it stands in a seventh of the time that it needs to optimise it. Both
+tiers come from one text, which leaves LLVM no freedom in rounding, so no result depends on which
+of them runs. Calls reach quick code through gates, which later lead to the optimised code.
+
+A call that turns out long changes tiers at a safepoint: see `osr.py`.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import contextlib
+import ctypes
+import enum
+import functools
+import os
+import threading
+import weakref
+import zlib
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from recursive.core.backends.llvm import abi, elf, linker
+from recursive.core.backends.llvm.linker import Import, Loaded
+from recursive.core.support import disk
+from recursive.core.support.locking import COMPILER
+from recursive.core.support.switches import is_on
+
+STATE = "tier.state"
+"""A variable that points to the `Word`s in quick code, and is a null constant in optimised code."""
+ONLY_QUICK = ";quick "
+"""Starts a line that is a comment to the optimiser."""
+MOST_PATIENCE = 100
+"""Code is hot after so many calls, however short they are."""
+
+_MAX_RECENT = 512
+_STACK_BYTES = 16 << 20
+
+_OPTIMISER = threading.RLock()
+"""Held while a hot module is optimised. Its holder never waits for the compiler's lock."""
+_is_exiting = False
+_recent: OrderedDict[str, bytes] = OrderedDict()
+_unsaved: dict[str, bytes] = {}
+"""Optimised code is used first and saved later, as each system call can cost a wait for the GIL."""
+_quick: weakref.WeakValueDictionary[tuple[object, ...], QuickCode] = weakref.WeakValueDictionary()
+
+
+class Word(enum.IntEnum):
+    COUNTDOWN, IS_HOT = range(2)
+    START = 2
+    """A builtin that has another thread optimise the module."""
+    FINISH = 3
+    """A function that waits for the optimised code, or null once that has been tried."""
+    RESUMPTION = 4
+    """A function that gives the address of one, or 0, for the number of a block."""
+
+
+class Source(NamedTuple):
+    """All that any process needs to optimise a module."""
+
+    key: str
+    """A digest of its text and of the toolchain."""
+    compressed_text: bytes
+    exports: tuple[str, ...]
+    variables: tuple[str, ...]
+    imports: tuple[Import, ...]
+    patience: int
+    """The counted calls after which it is hot."""
+
+    @property
+    def text(self) -> str:
+        return zlib.decompress(self.compressed_text).decode()
+
+
+def for_quick_code(text: str) -> str:
+    return text.replace("\n" + ONLY_QUICK, "\n") + f"@{STATE} = global ptr null\n"
+
+
+def for_optimiser(text: str) -> str:
+    return text + f"@{STATE} = private constant ptr null\n"
+
+
+def object_file(key: str, generate: Callable[[], bytes]) -> bytes:
+    """The code for `key`, from memory or from the disk if it is there."""
+    return _remembered(key, _recent.pop(key, b"") or disk.cached(key, generate))
+
+
+def _remembered(key: str, code: bytes) -> bytes:
+    _recent[key] = code
+    if len(_recent) > _MAX_RECENT:
+        _recent.popitem(last=False)
+    return code
+
+
+def link(source: Source, quick_code: Callable[[], bytes] | bytes) -> Loaded:
+    """The best code that there is for a module."""
+    with COMPILER:
+        if found := _quick.get(identity := (source.key, source.exports, source.imports)):
+            return found
+        if code := _recent.get(source.key) or disk.read(source.key):
+            return linker.link(code, source.exports, source.imports)
+        code = quick_code if isinstance(quick_code, bytes) else quick_code()
+        loaded = _quick[identity] = QuickCode(source, code)
+    if is_on("NO_QUICK_CODE"):  # a process without the switch has stored it
+        loaded.optimise()
+    return loaded
+
+
+class QuickCode(Loaded):
+    """Its `addresses` are those of its gates, and later those of the optimised code."""
+
+    def __init__(self, source: Source, code: bytes) -> None:
+        self._source, self._is_pending = source, True
+        self._gates = elf.Gates(len(source.exports))
+        gates = self._gates.addresses
+        symbols = linker.resolve(source.imports) | dict(zip(source.exports, gates, strict=True))
+        names = STATE, *source.exports, *source.variables
+        (state, *addresses), memory = elf.load(code, names, symbols)
+        self._gates.aim(addresses[: len(gates)])
+        self._variables = dict(zip(source.variables, addresses[len(gates) :], strict=True))
+        self._own_imports = [Import(name, int, (symbols[name],)) for name in source.exports]
+        self._mappings = [memory]
+        self._fields: list[tuple[weakref.ref[object], int, int]] = []
+        super().__init__((source, code), gates, self._mappings)
+
+        self._finish = functools.partial(_finish, reference := weakref.ref(self))
+        self._resume = functools.partial(_resumption, reference)
+        self._resumptions: dict[int, Loaded] = {}
+        self._start = functools.partial(_thread.start_new_thread, _launch, (reference,))
+        callables = map(id, (self._start, self._finish, self._resume))
+        self._words = (ctypes.c_int64 * len(Word))(source.patience, False, *callables)
+        abi.set_word(state, ctypes.addressof(self._words))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return link, self._recipe
+
+    def keep_up_to_date(self, owner: object, field: int, export: int) -> None:
+        if self._is_pending:
+            self._fields.append((weakref.ref(owner), field, export))
+
+    @property
+    def is_due(self) -> bool:
+        return self._is_pending and bool(self._words[Word.IS_HOT])
+
+    def hasten(self) -> None:
+        if self._is_pending and not self.is_due:
+            self._words[Word.IS_HOT] = True
+            with contextlib.suppress(RuntimeError):  # there is no thread to be had
+                self._start()
+
+    def optimise(self) -> None:
+        """Its libraries go first, so that it can call them past their gates."""
+        source = self._source
+        with _OPTIMISER:
+            if not self._is_pending or _is_exiting:
+                return
+            for library in linker.libraries(source.imports):
+                if isinstance(library, QuickCode):
+                    library.optimise()
+            code = _recent.get(source.key) or _optimised(source.text, "background")
+            _unsaved[source.key] = _remembered(source.key, code)
+            symbols = linker.resolve(source.imports) | self._variables
+            with contextlib.suppress(elf.CannotLoad):
+                addresses, memory = elf.load(code, source.exports, symbols)
+                self._mappings.append(memory)  # a call may still be in the quick code
+                self._gates.aim(addresses)
+                self.addresses = addresses
+            self._is_pending = False
+            self._bypass_gates()
+
+    def _bypass_gates(self) -> None:
+        """Each costs a few nanoseconds."""
+        while self._fields:
+            reference, field, export = self._fields.pop()
+            owner = reference()
+            if owner is not None and abi.word_at(field) == self._gates.addresses[export]:
+                abi.set_word(field, self.addresses[export])
+
+    def resumption(self, block: int) -> int:
+        from recursive.core.backends.llvm import osr
+
+        source = self._source
+        self.hasten()
+
+        def generate() -> bytes:
+            return _optimised(osr.resumption(source.text, f"b{block}"), "foreground")
+
+        with COMPILER:
+            if block not in self._resumptions:
+                code = object_file(f"{source.key} from {block}", generate)
+                imports = *source.imports, *self._own_imports
+                self._resumptions[block] = linker.link(code, (osr.RESUME,), imports)
+            return self._resumptions[block].address
+
+
+def _optimised(text: str, user: Literal["foreground", "background"]) -> bytes:
+    from recursive.core.backends.llvm import optimiser  # late: it brings in LLVM
+
+    return optimiser.object_file(for_optimiser(text), optimiser.host_machine(user))
+
+
+def _launch(reference: weakref.ref[QuickCode]) -> None:
+    """LLVM needs a larger stack than the program may have chosen for its threads."""
+    with _OPTIMISER:
+        chosen = _thread.stack_size(_STACK_BYTES)
+        with contextlib.suppress(RuntimeError):
+            _thread.start_new_thread(_finish, (reference,))
+        _thread.stack_size(chosen)
+
+
+def _finish(reference: weakref.ref[QuickCode]) -> None:
+    with contextlib.suppress(RecursionError):
+        if code := reference():
+            code.optimise()
+        _save()
+
+
+def _save() -> None:
+    for key, code in _unsaved.copy().items():
+        disk.write(key, code)
+        _unsaved.pop(key, None)
+
+
+def _resumption(reference: weakref.ref[QuickCode], block: int) -> int:
+    return code.resumption(block) if (code := reference()) else 0
+
+
+def finish_hot_code() -> None:
+    """Wait until all that has proved hot is optimised."""
+    for reference in _quick.valuerefs():
+        if (code := reference()) and code.is_due:
+            code.optimise()
+
+
+def _before_fork() -> None:
+    """A child has none of the threads, and must not find LLVM in the middle of a module."""
+    COMPILER.acquire()  # always before the other
+    _OPTIMISER.acquire()
+    finish_hot_code()
+
+
+def _after_fork() -> None:
+    _OPTIMISER.release()
+    COMPILER.release()
+
+
+def _at_exit() -> None:
+    """Leave hot code on the disk for the next process, and let no thread into LLVM as it closes."""
+    global _is_exiting
+    try:
+        if disk.is_in_use():
+            finish_hot_code()
+            _save()
+    finally:
+        _is_exiting = True
+        with _OPTIMISER:
+            pass
+
+
+atexit.register(_at_exit)
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -10,9 +10,11 @@ import datetime
 import inspect
 import itertools
 import numbers
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import field, replace
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -81,6 +83,7 @@ ANYTHING = Declared()
 _INTEGERS = (int, np.integer, np.bool_)
 _ACCEPTED_AS: dict[type, tuple[type, ...]] = {
     bool: (bool, np.bool_),
+    bytes: (bytes, bytearray, memoryview),
     int: _INTEGERS,
     float: (float, np.floating, *_INTEGERS),
     complex: (complex, float, np.inexact, *_INTEGERS),
@@ -103,10 +106,20 @@ class InstanceOf(Declared):
 
     def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
         if not isinstance(value, self.sure_classes):
-            yield Mismatch(self, value)
+            yield Mismatch(self, value, reason=_tell_apart(self.cls, type(value)))
 
     def __str__(self) -> str:
         return class_name(self.cls)
+
+
+def _tell_apart(expected: type, found: type) -> str:
+    """For two classes that a message would call the same."""
+    if class_name(expected) != class_name(found):
+        return ""
+    wanted, given = (f"{it.__module__}.{it.__qualname__}" for it in (expected, found))
+    if wanted == given:
+        return "which is of another definition of that class"
+    return f"which is `{given}` and not `{wanted}`"
 
 
 NONE = InstanceOf(type(None))
@@ -166,7 +179,7 @@ class ArrayLike(Declared):
         return True
 
     def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
-        if isinstance(value, self.sure_classes) or hasattr(type(value), "__getattr__"):
+        if isinstance(value, self.sure_classes) or _makes_up_members(type(value)):
             return
         offers = "__array__", "__array_interface__", "__array_struct__", "__buffer__", "__getitem__"
         if isinstance(value, dict) or not any(_has_member(value, name) for name in offers):
@@ -177,6 +190,12 @@ class ArrayLike(Declared):
 
     def __str__(self) -> str:
         return "ArrayLike"
+
+
+def _makes_up_members(cls: type) -> bool:
+    """Whether only running its code could tell what an instance has."""
+    is_hooked = hasattr(cls, "__getattr__") or isinstance(cls.__getattribute__, FunctionType)
+    return is_hooked or cls in weakref.ProxyTypes
 
 
 def _has_member(value: object, name: str) -> bool:
@@ -205,6 +224,8 @@ class AnyOf(Declared):
         return self.members
 
     def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+        if isinstance(value, self.sure_classes):  # which gives no axis a size, as in its guard
+            return
         near = []
         for member in self.members:
             found = member.mismatches(value, trial := sizes.copy())
@@ -358,12 +379,13 @@ class HasMembers(Declared):
 
     def missing_from_class(self, cls: type) -> list[str]:
         """The members that an instance must hold itself."""
-        if hasattr(cls, "__getattr__"):
+        if _makes_up_members(cls):
             return []
         return sorted(self.members.difference(*map(vars, cls.__mro__)))
 
     def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
-        wanted = self.missing_from_class(type(value))
+        is_lazy = type(value) is ModuleType and "__getattr__" in vars(value)
+        wanted = [] if is_lazy else self.missing_from_class(type(value))
         if missing := [f"`{name}`" for name in wanted if not _has_member(value, name)]:
             yield Mismatch(self, value, reason=f"which lacks {', '.join(missing)}")
 
@@ -384,6 +406,7 @@ def describe(value: object) -> str:
         return f"{name} of {value.dtype}"
     if type(value) is tuple:
         return f"tuple of length {len(value)}"
-    if isinstance(value, (str, float)) and len(text := repr(value)) <= 30:
-        return f"{name} {text}"
+    for cls in str, float:
+        if isinstance(value, cls) and len(text := cls.__repr__(value)) <= 30:
+            return f"{name} {text}"
     return name

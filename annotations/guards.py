@@ -8,13 +8,16 @@ from __future__ import annotations
 import enum
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from recursive.annotations import declared as types
 from recursive.annotations.declared import ANYTHING, Declared
 from recursive.annotations.shapes import Name, Sizes, names_in
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 MAX_CHOICES = 32
 
@@ -78,9 +81,8 @@ def guard_for(declared: Declared, value: Any, sizes: Sizes) -> Guard:
             for member in (it for it in members if not it.mismatch(value, sizes.copy())):
                 return guard_for(member, value, sizes)
         case types.ArrayOf() if issubclass(cls, np.ndarray):
-            return _array_guard(declared, np.ndarray.view(value, np.ndarray), sizes)._replace(
-                cls=cls
-            )
+            plain = np.ndarray.view(value, np.ndarray)
+            return Guard(Test.ARRAY, cls, _array_parts(declared, plain, sizes))
         case types.OneOfValues(values):
             if cls in np.ScalarType:
                 return Guard(Test.EQUAL, cls, (value,))
@@ -89,8 +91,9 @@ def guard_for(declared: Declared, value: Any, sizes: Sizes) -> Guard:
         case types.CollectionOf(base, item) if issubclass(cls, base):
             if item == ANYTHING or not issubclass(cls, tuple(_ITEM_TESTS)):
                 return Guard(Test.CLASS, cls)
-            if test := _ITEM_TESTS.get(cls):
-                return Guard(test, cls, (_choices(item, value, sizes),))
+            for container, test in _ITEM_TESTS.items():
+                if issubclass(cls, container) and cls.__iter__ is vars(container)["__iter__"]:
+                    return Guard(test, cls, (_choices(item, value, sizes),))
         case types.MappingOf(base, key, item) if issubclass(cls, base):
             if key == item == ANYTHING or not issubclass(cls, dict):
                 return Guard(Test.CLASS, cls)
@@ -125,11 +128,11 @@ def _choices(declared: Declared, values: Iterable[Any], sizes: Sizes) -> Choices
     return choices
 
 
-def _array_guard(declared: types.ArrayOf, array: np.ndarray[Any, Any], sizes: Sizes) -> Guard:
+def _array_parts(declared: types.ArrayOf, array: NDArray[Any], sizes: Sizes) -> tuple[Any, ...]:
     if array.dtype.kind == "V":  # whose class does not tell that of its elements
         raise Unguardable
     if declared.shape is None:
-        return Guard(Test.ARRAY, np.ndarray, (type(array.dtype), -1))
+        return type(array.dtype), -1
     spread = declared.shape.spread(array.ndim)
     assert spread
     wanted = [Size(-1, count, name) for name, count in spread[1].items()]
@@ -140,4 +143,4 @@ def _array_guard(declared: types.ArrayOf, array: np.ndarray[Any, Any], sizes: Si
             wanted.append(Size(place, size))
             # A formula is not worked out again: its names must be as they are now.
             wanted += [Size(-1, sizes.get(it, (-1,))[0], it) for it in names_in(axis.formula)]
-    return Guard(Test.ARRAY, np.ndarray, (type(array.dtype), array.ndim, *wanted))
+    return type(array.dtype), array.ndim, *wanted

@@ -51,8 +51,7 @@ _FINAL_TEXT = re.compile(r"""['"\s]*((\w+\.)*(Annotated|ClassVar)\[\s*)*(\w+\.)*
 _STAND_INS = "recursive.core.objects.directives"
 """The module with the bases of marks, handles and scripted functions. Values arrive unwrapped."""
 
-# Type comments and strings often use these without importing them.
-_USUAL_NAMES = {**{name: getattr(typing, name) for name in typing.__all__}, "np": np}
+_SUBSCRIPTED = re.compile(r"(\w+)\s*\[")
 
 
 @dataclass(frozen=True)
@@ -66,13 +65,24 @@ class HintScope:
     @staticmethod
     def of_class(cls: type) -> HintScope:
         module = getattr(sys.modules.get(cls.__module__), "__dict__", {})
-        nested = {name: value for name, value in vars(cls).items() if isinstance(value, type)}
-        return HintScope(ChainMap(nested, {cls.__name__: cls}, module))
+        return HintScope(ChainMap({cls.__name__: cls}, module)).inside(cls)
+
+    def inside(self, cls: type) -> HintScope:
+        """With the classes and aliases that the body of `cls` defines."""
+        members = vars(cls).items()
+        nested = {name: it for name, it in members if isinstance(it, type) or typing.get_origin(it)}
+        return replace(self, names=ChainMap(nested, typing.cast(Any, self.names)))
 
     def evaluate(self, text: str) -> Any:
-        """The hint that `text` spells, as `typing.get_type_hints` finds it, or else `Any`."""
+        """The hint that `text` spells, as `typing.get_type_hints` finds it, or else `Any`.
+
+        Type comments often use `List[...]` and the like without an import. A bare `Generator`
+        that is not defined is more likely another package's, imported under `TYPE_CHECKING`.
+        """
+        usual = {"Any", *_SUBSCRIPTED.findall(text)}.intersection(typing.__all__)
+        fallback = {"np": np, **{name: getattr(typing, name) for name in usual}}
         try:
-            return eval(f"({text}\n)", dict(_USUAL_NAMES), self.names)
+            return eval(f"({text}\n)", fallback, self.names)
         except Exception:
             return Any
 
@@ -189,8 +199,8 @@ def _declare_class(cls: type, arguments: tuple[Any, ...], scope: HintScope) -> D
         for name in fields.keys() & {name for name in defaults if defaults[name] is None}:
             fields[name] = optional(fields[name])
         return TupleOf(tuple(fields.get(name, ANYTHING) for name in cls._fields), cls)
-    if cls.__module__ == "typing":  # `IO` and the like, which nothing is an instance of
-        return ANYTHING
+    if cls.__module__ in ("typing", "typing_extensions", "dataclasses"):
+        return ANYTHING  # `IO`, `Buffer` and `InitVar` are not the classes of what they stand for
     # Only for the standard containers do we know what the arguments stand for.
     if arguments and cls.__module__ in ("builtins", "collections", "collections.abc"):
         items = tuple(declare(argument, scope) for argument in arguments)
@@ -227,8 +237,11 @@ def _declare_fields(cls: type, scope: HintScope) -> dict[str, Declared]:
 def _declare_array(shape: Any, dtype: Any, scope: HintScope) -> Declared:
     element = declare(next(iter(typing.get_args(dtype)), Any), scope)
     scalars = tuple(it for it in element.sure_classes if issubclass(it, np.generic))
-    if isinstance(element, InstanceOf) and element.cls is float:
+    members = element.members if isinstance(element, AnyOf) else [element]
+    if element == InstanceOf(float):
         scalars = (np.floating,)
+    elif not all(any(issubclass(it, np.generic) for it in each.sure_classes) for each in members):
+        scalars = ()  # as `str` does, one of them names no dtype
     return any_of(
         ArrayOf(scalars, it) if scalars or it else InstanceOf(np.ndarray)
         for it in _declare_shapes(shape, scope)

@@ -164,7 +164,16 @@ def accepts_all_like(record: ModuleRecord[Owner], name: str, value: Any) -> bool
 def _declared(record: ModuleRecord[Owner], slots: Slots, name: str) -> Declared | None:
     cls = type(record.target)
     declared = slots.declared.get(name) or declared_attributes(cls).get(name)
-    return optional(declared) if declared and class_member(cls, name) is None else declared
+    member = class_member(cls, name)
+    if declared and _is_of_descriptor(declared, member):
+        return None
+    return optional(declared) if declared and member is None else declared
+
+
+def _is_of_descriptor(declared: Declared, member: object) -> bool:
+    """As in `rate: Positive = Positive()`, which says nothing of what the instance stores."""
+    classes = tuple(cls for cls in declared.sure_classes if hasattr(cls, "__get__"))
+    return isinstance(member, classes)
 
 
 def is_constant(value: object) -> bool:

@@ -2,23 +2,32 @@
 
 import collections
 import copy
+import dataclasses
 import importlib.util
 import io
 import pickle
 import re
 import sys
+import types
+import weakref
 from collections.abc import Sequence
-from typing import Final, Literal, NamedTuple, NotRequired, Protocol, TypedDict
+from typing import TYPE_CHECKING, Final, Literal, NamedTuple, NotRequired, Protocol, TypedDict
 
 import numpy as np
 import pytest
 from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Buffer
 
 import recursive
 from recursive import ArgumentError, Parameter, script
 from recursive.annotations.declared import ArrayOf
-from recursive.annotations.shapes import Shape
+from recursive.annotations.guards import guard_for
+from recursive.annotations.hints import HintScope, declare
+from recursive.annotations.shapes import Shape, Sizes
 from recursive.annotations.signatures import Signature
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
 
 Points = np.ndarray[tuple[int, Literal[3]], np.dtype[np.float32]]
 
@@ -226,3 +235,62 @@ def test_annotations_in_an_installed_package_are_not_enforced(tmp_path, monkeypa
     spec.loader.exec_module(module)
     fast = script(module.Model())
     assert (fast(1), through_an_archive(fast)(2)) == (1, 3)
+
+
+def lazy_module():
+    module = types.ModuleType("lazy")
+    module.__getattr__ = {"size": 1, "advance": print}.get
+    return module
+
+
+STEP = Step(size=1)
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [
+        ("Generator | None", np.random.default_rng(0)),
+        (Stage, weakref.proxy(STEP)),
+        (Stage, lazy_module()),
+        (NDArray[str | np.float32], np.array(["a"])),
+        (bytes, bytearray(1)),
+        (Buffer, ones(1)),
+    ],
+)
+def test_rarer_true_annotations_pass(hint, value):
+    assert declare(hint, HintScope(globals())).mismatch(value) is None
+
+
+class Positive:
+    def __get__(self, instance, owner):
+        return 1.0 if instance is None else vars(instance)["rate"]
+
+    def __set__(self, instance, value):
+        vars(instance)["rate"] = abs(value)
+
+
+def test_annotation_of_a_descriptor_or_an_init_var_is_not_that_of_what_is_stored():
+    @dataclasses.dataclass
+    class Model:
+        count: dataclasses.InitVar
+        rate: Positive = Positive()
+
+        def __post_init__(self, count):
+            self.count = count
+
+        def forward(self, rng: "Generator"):
+            return self.rate * self.count * rng.random()
+
+    results = (it(np.random.default_rng(0)) for it in (script(Model(3, -2)), Model(3, -2).forward))
+    assert next(results) == next(results)
+
+
+def test_message_tells_classes_of_one_name_apart():
+    other = type("Step", (), {"__module__": "elsewhere"})
+    mismatch = declare(Step, HintScope()).mismatch(other())
+    assert f"which is `elsewhere.Step` and not `{__name__}.Step`" in mismatch.describe("x")
+
+
+def test_named_tuple_is_guarded_as_a_sequence():
+    guard = guard_for(declare(Sequence[float], HintScope()), Pair(1.0, 2.0), Sizes())
+    assert (guard.test.name, guard.cls) == ("TUPLE", Pair)

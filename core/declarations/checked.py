@@ -65,7 +65,7 @@ class Checker(Unique):
         self.has_validators = any(
             _validates(it, scope) for it in annotated.__annotations__.values()
         )
-        """Whether it also runs tests of the user's, as for `Annotated[int, Is[...]]`."""
+        """Whether it tests more than declared types do: `Annotated[int, Is[...]]` or `type[C]`."""
 
     def run(self, result: object, args: Args, kwargs: Mapping[str, Any]) -> None:
         args, kwargs = self._without_defaults(args, kwargs)
@@ -150,7 +150,8 @@ def _define(wrapper: FunctionType, parameters: str, passed: str) -> FunctionType
     ]
     if "return" not in wrapper.__annotations__:
         del lines[4]
-    path = f"<type checks {next(_numbers)} of {wrapper.__qualname__}>"
+    place = f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
+    path = f"<type checks {next(_numbers)} of {wrapper.__qualname__} at {place}>"
     namespace = {"__name__": STAND_IN, "_checked": function, "_checker": Checker(wrapper)}
     namespace.update(
         _check_arguments=check_arguments, _check_result=check_result, _is_compiled=is_compiled
@@ -199,4 +200,5 @@ def _validates(hint: Any, scope: HintScope) -> bool:
         return hint not in scope.expanding and _validates(scope.evaluate(hint), scope.within(hint))
     parts = () if typing.get_origin(hint) is typing.Literal else typing.get_args(hint)
     is_validator = type(hint).__module__.startswith("beartype.vale")
-    return is_validator or any(_validates(part, scope) for part in parts)
+    is_of_subclass = typing.get_origin(hint) is type and bool(parts)
+    return is_validator or is_of_subclass or any(_validates(part, scope) for part in parts)

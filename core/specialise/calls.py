@@ -18,7 +18,7 @@ from recursive.core.base.program import Program
 from recursive.core.declarations import Overloads, overloads_of
 from recursive.core.declarations.checked import stand_in_for
 from recursive.core.ir import Value
-from recursive.core.objects.checkers import behind_checkers, is_checker
+from recursive.core.objects.checkers import is_checker
 from recursive.core.objects.directives import Scripted, ScriptedObject, is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.instances import PLAIN
@@ -213,12 +213,10 @@ def _call_checked(
     kwargs: Keywords,
     holder: Record | None,
 ) -> Symbol:
-    """A derivative or an export has no checker to fall back on, and so leaves it out."""
     if holder and holder.pointer:
         with cx.ir.at_entry():
             cx.ir.guard(cx.ir.is_object(holder.pointer, fn))
-    callee = stand_in_for(fn) if cx.target.keeps_objects else behind_checkers(fn)
-    return _call_function(cx, callee, args, kwargs)
+    return _call_function(cx, stand_in_for(fn), args, kwargs)
 
 
 def _is_loaded(cx: Context, symbol: Symbol) -> bool:

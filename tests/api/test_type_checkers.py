@@ -78,3 +78,38 @@ def test_validator_runs_on_every_call():
     assert [root(4.0), root(9.0)] == [2, 3]
     with pytest.raises(Violation):
         root(-1.0)
+
+
+@beartype.beartype
+def total(xs: list[float], by: dict[str, float]) -> list[float]:
+    return [sum(xs) * by["a"]] if xs else [0]
+
+
+def test_items_are_tried_in_native_code():
+    fast = script(total)
+    assert fast([1.0, 2.0], {"a": 2.0}) == [6]
+    assert fast.explain([1.0, 2.0], {"a": 2.0}).fully_native
+    for inputs in ([1, 2], {"a": 2.0}), ([1.0, 2.0], {"a": 2}), ([], {"a": 2.0}):
+        for fn in total, fast:
+            with pytest.raises(Violation):
+                fn(*inputs)
+
+
+@checked
+def product(xs: list[Column], y: Column, by: Annotated[float, Is[lambda x: x > 0]] = 1.0):
+    return (xs[0] * y).sum() * by
+
+
+def test_gradients_and_exports_keep_the_checks_of_an_inner_call(tmp_path):
+    class Dot:
+        def forward(self, x, y):
+            return product([x], y, 2.0)
+
+    fast, x = script(Dot()), np.arange(3.0)
+    gradient = recursive.grad(fast.forward)
+    np.testing.assert_array_equal(gradient(x, x), 2 * x)
+    for fn in Dot().forward, gradient:
+        with pytest.raises(jaxtyping.TypeCheckError):
+            fn(x, np.ones(1))  # which would broadcast
+    with pytest.raises(recursive.ExportError, match=r"of product at .*test_type_checkers.py:\d+"):
+        recursive.to_native(fast, tmp_path, (x, np.ones((1, 3))))

@@ -1,7 +1,7 @@
 """Search what a plan is about to replace for an object whose death someone could notice.
 
 The nearest objects are searched whoever else holds them, since the plan may drop those holders too.
-If there are more, so is all that would die with it, and too much of that counts as a find. The
+So is all that would die with it, and too much of that counts as a find. The
 specialiser has searched its examples whole: see `core/objects/finalisers.py`.
 """
 
@@ -37,14 +37,18 @@ _DYING_QUEUE = 1
 """It follows the count of visits."""
 
 
-def is_watched(rt: Runtime, subject: Pointer) -> Reg:
+def is_watched(rt: Runtime, subject: Pointer, is_near: bool, is_deep: bool) -> Reg:
     """Numbers, and arrays with neither a base nor a weak reference, need no search."""
+    if not (is_near or is_deep):
+        return flag(rt, False)
     answer = Local(~(rt.has_class(subject, float) | rt.has_class(subject, int)))
     with rt.when(rt.has_class(subject, np.ndarray)):
         base, references = map(subject.pointer_at, (NdArray.BASE, NdArray.WEAK_REFERENCES))
         answer.set(~(base.is_null & references.is_null))
     with rt.when(answer.get()):
-        answer.set(_search(rt, subject))
+        answer.set(_search(rt, subject) if is_near else flag(rt, False))
+        if is_deep:
+            answer.set(answer.get() | _search_dying(rt, subject))
     return answer.get()
 
 
@@ -57,13 +61,13 @@ def _search(rt: Runtime, subject: Pointer) -> Reg:
     with _each_of(rt, queue) as item:
         rt.give_if(_has_watcher(rt, item), True)
         _traverse(rt, item, visitor, queue)
-    is_held = subject.number_at(abi.PyObject.REFERENCES) > _OWN_REFERENCES
-    rt.give_if((queue.load() < _NEAREST) | is_held, False, likely=None)
-    return _search_dying(rt, subject)
+    return flag(rt, False)
 
 
+@helper(BOOL)
 def _search_dying(rt: Runtime, subject: Pointer) -> Reg:
     """Trial deletion, as in the cycle collector. The same visits then put the counts back."""
+    rt.give_if(subject.number_at(abi.PyObject.REFERENCES) > _OWN_REFERENCES, False, likely=None)
     words = rt.stack(I64, _DYING_QUEUE + 1 + MAX_DYING)
     queue, is_found = words + _DYING_QUEUE, Local(flag(rt, False))
     queue.store(rt.index(1))

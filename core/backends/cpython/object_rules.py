@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from recursive.annotations.types import Instance, Singleton, Union
+from recursive.core.analysis import queries
 from recursive.core.backends.cpython import assumptions, boxing, error_state, fields, finalisers
 from recursive.core.backends.cpython.comparisons import are_equal, is_method
 from recursive.core.backends.cpython.frame import PlanFrame, Rules
@@ -12,8 +13,8 @@ from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import BOOL, I32, I64, U64, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper, keep, put
 from recursive.core.backends.llvm.values import ArrayValue, Held, Junction, widen
-from recursive.core.ir import Node
-from recursive.core.ops import checks, objects, python, subroutines
+from recursive.core.ir import Effect, Node, Value
+from recursive.core.ops import checks, control, objects, python, subroutines
 
 RULES = Rules()
 
@@ -82,7 +83,20 @@ def _is_sole_owner(rt: Runtime, owner: Pointer) -> Reg:
 
 @RULES.of(objects.IS_WATCHED)
 def _is_watched(frame: PlanFrame, node: Node) -> Held:
-    return finalisers.is_watched(frame.rt, frame.pointer(node.inputs[0]))
+    (subject,) = node.inputs
+    return finalisers.is_watched(frame.rt, frame.pointer(subject), True, not _is_kept(subject))
+
+
+def _is_kept(pointer: Value) -> bool:
+    """Whether the code stores it or carries it on, as a swap does."""
+    return any(
+        _is_kept(user.result)
+        if user.op in (objects.UNBOX, objects.WIDEN)
+        else queries.destination(user) is not None
+        or (Effect.CAPTURES in user.op.effects and pointer in user.inputs[1:])
+        or user.op in (python.LIST, python.TUPLE, control.RETURN)
+        for user in pointer.users
+    )
 
 
 @RULES.of(objects.LENGTH)

@@ -6,6 +6,7 @@ A guard names exact classes, so it passes fewer values than the type does, and n
 from __future__ import annotations
 
 import enum
+import inspect
 from collections import deque
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -91,8 +92,9 @@ def guard_for(declared: Declared, value: Any, sizes: Sizes) -> Guard:
         case types.CollectionOf(base, item) if issubclass(cls, base):
             if item == ANYTHING or not issubclass(cls, tuple(_ITEM_TESTS)):
                 return Guard(Test.CLASS, cls)
+            iterate = inspect.getattr_static(cls, "__iter__")
             for container, test in _ITEM_TESTS.items():
-                if issubclass(cls, container) and cls.__iter__ is vars(container)["__iter__"]:
+                if issubclass(cls, container) and iterate is vars(container)["__iter__"]:
                     return Guard(test, cls, (_choices(item, value, sizes),))
         case types.MappingOf(base, key, item) if issubclass(cls, base):
             if key == item == ANYTHING or not issubclass(cls, dict):

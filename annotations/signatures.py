@@ -105,11 +105,18 @@ def read_signature(
     hints.update(parameter_comments or {})
     if not hasattr(fn, "__wrapped__"):  # else the annotations are copies of another function's
         hints.update(fn.__annotations__)
-    declared = {}
+    declared, scope = {}, _in_own_class(fn, scope)
     for name, parameter in python.parameters.items():
         stated = declare(hints.get(name, Any), scope)
         declared[name] = optional(stated) if parameter.default is None else stated
     return Signature(fn.__name__, python, declared, declare(hints.get("return", Any), scope), fn)
+
+
+def _in_own_class(fn: FunctionType, scope: HintScope) -> HintScope:
+    """A method's annotations see the names of the class body, unlike its code."""
+    path = fn.__qualname__.rpartition(".")[0]
+    owner = scope.names.get(path.rpartition(".")[2])
+    return scope.inside(owner) if isinstance(owner, type) and owner.__qualname__ == path else scope
 
 
 def _comment_hints(comment: str | None, names: list[str]) -> dict[str, str]:

@@ -294,3 +294,17 @@ def test_message_tells_classes_of_one_name_apart():
 def test_named_tuple_is_guarded_as_a_sequence():
     guard = guard_for(declare(Sequence[float], HintScope()), Pair(1.0, 2.0), Sizes())
     assert (guard.test.name, guard.cls) == ("TUPLE", Pair)
+
+
+def test_string_names_a_nested_class_before_a_global():
+    class Model:
+        class Step:
+            size = 2
+
+        def forward(self, step: "Step"):
+            return step.size
+
+    fast = script(Model())
+    assert fast(Model.Step()) == 2
+    with pytest.raises(ArgumentError, match=r"and not `.*Model\.Step`"):
+        fast(Step(size=1))

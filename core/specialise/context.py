@@ -16,7 +16,7 @@ from recursive.core.base.function import Function
 from recursive.core.base.profile import Profile
 from recursive.core.ir import Block, Effect, Graph, Node, Value
 from recursive.core.objects.stored import NativePolicy, Policy
-from recursive.core.ops import control, objects
+from recursive.core.ops import control, objects, python
 from recursive.core.specialise import patterns, symbols
 from recursive.core.specialise.boxing import Boxer
 from recursive.core.specialise.builder import Condition, Size, TypedBuilder, as_condition
@@ -209,6 +209,10 @@ class Context:
         frame, nodes = self.frame, block.nodes
         values, marks = frame.values, list[Mark]()
         values.update(zip(block.params, arguments, strict=True))
+        for param in block.params:
+            if isinstance(record := values[param], Record):
+                for name in _counters_of(param):
+                    self.heap.expect_write(record, name)
         while len(marks) < len(nodes) and (node := nodes[len(marks)]).op is not control.END:
             marks.append(mark := self.flow.mark())
             try:
@@ -415,3 +419,14 @@ class Context:
         copy = self.ir.node(node.op, [*map(self.ir.value, typed)], **attrs)
         self.left_generic.add(copy)
         return [self.ir.define(copy.add_result(DYNAMIC)) for _ in node.results]
+
+
+def _counters_of(owner: Value) -> Iterator[str]:
+    """The attributes that generic code computes from their own values, as in `self.count += 1`."""
+    for store in owner.users:
+        if store.op is python.SETATTR and store.inputs[0] is owner:
+            name, step = store.attrs["name"], store.inputs[1].node
+            operands = step.inputs if step and isinstance(step.op, python.Operator) else ()
+            reads = (it.node for it in operands if it.node and it.node.op is python.GETATTR)
+            if any(read.inputs[0] is owner and read.attrs["name"] == name for read in reads):
+                yield name

@@ -233,7 +233,7 @@ class Heap:
                 self._speculation.learn(self._speculation.written, (id(record.example), field))
 
     def expect_write(self, record: Record, field: Field) -> None:
-        """The field is about to be read and then assigned. Knowing that saves an attempt."""
+        """The field is likely to be loaded and then assigned. Knowing that saves an attempt."""
         if record.pointer and (record, field) not in self._initial and not self._is_exported:
             self._speculation.written.add((id(record.example), field))
 
@@ -279,6 +279,7 @@ class Heap:
 
     def unwritten(self, record: Record, field: Field) -> Symbol:
         """What to write back on a path that left the field alone, while another path wrote it."""
+        self.expect_write(record, field)
         if not record.pointer or isinstance(field, Item) or not hasattr(record.cls, field):
             return self.initial(record, field)
         inherited = getattr(record.cls, field)

@@ -14,7 +14,7 @@ class Log:
         self.level, self.count, self.highs, self.lows = 0.0, 0, [1.0], [2.0]
 
     def updates(self, x):
-        self.level = 0.5 * self.level + float(x[0])
+        self.level = 0.5 * self.level + float(x[self.count])
         self.count += 1
 
     def appends(self, x):

@@ -13,11 +13,13 @@ import numpy as np
 
 from recursive.core.objects.libraries import is_library, is_library_namespace
 from recursive.core.objects.mro import definitions
+from recursive.core.objects.unbound import UNBOUND
 
 MAX_DYING, MAX_DROPPED = 128, 4096
 """The objects, and the references in them, that native code follows before it gives up."""
 _NEAR = 2000
 _ATOMS = frozenset({bool, bytes, complex, float, int, str, type(None)})
+_NUMPY = (np.ndarray, np.generic)
 _OPAQUE = frozenset({FunctionType, ModuleType, np.ndarray})
 
 
@@ -43,6 +45,10 @@ def watched_among(objects: list[object]) -> list[object]:
     """Those whose death anyone, even a library, could notice."""
     classes = {cls for cls in set(map(type, objects)) if [*definitions(cls, "__del__")]}
     return [it for it in objects if type(it) in classes or weakref.getweakrefcount(it)]
+
+
+def holds_nothing(subject: object) -> bool:
+    return type(subject) in _ATOMS or subject is UNBOUND or isinstance(subject, _NUMPY)
 
 
 def is_near_watched(objects: Iterable[object]) -> bool:

@@ -37,8 +37,11 @@ HAS_METHOD = Op("has_method", Effect.READS_HEAP, attrs="name function")
 """`has_method[name, function](object)`: whether that attribute is `function`, bound to it."""
 OWNS_DICT = Op("owns_dict")
 """`owns_dict(object)`: whether nothing else refers to its `__dict__`."""
-IS_WATCHED = Op("is_watched")
-"""`is_watched(object)`: whether it, or one that it holds, has a finaliser or a weak reference."""
+IS_WATCHED = Op("is_watched", attrs="kind")
+"""`is_watched[kind](object)`: whether it, or one that it holds, may have a finaliser.
+
+It searches the "nearest" objects, those "dying" with it, or "all" of both.
+"""
 
 LENGTH = Op("length", Effect.READS_HEAP)
 """`length(container)`, of an `Instance` of `list`, `dict`, or `tuple` or a subclass of it."""

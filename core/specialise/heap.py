@@ -22,6 +22,7 @@ from recursive.core.ir import Node, Value
 from recursive.core.objects.finalisers import (
     has_finaliser,
     held_by,
+    holds_nothing,
     is_near_watched,
     is_too_large_to_search,
     watched_among,
@@ -201,7 +202,10 @@ class Heap:
             self._speculation.count += 1
 
     def check_replaceable(
-        self, examples: Sequence[object], load: Callable[[], Value] | None = None
+        self,
+        examples: Sequence[object],
+        load: Callable[[], Value] | None = None,
+        is_deferred: bool = False,
     ) -> None:
         """Leave it to Python to drop any of these whose death could run the user's code.
 
@@ -211,19 +215,28 @@ class Heap:
         dying = [*held_by(examples, {*map(id, self._loader.roots)})]
         if any(map(has_finaliser, watched_among(dying))):
             raise Unsupported("what this drops has a `__del__` or a weak reference's callback")
-        may_guard = self._guards_deaths and self._ir.deopt_state
+        may_guard = self._guards_deaths and (is_deferred or self._ir.deopt_state)
         if load and may_guard and not is_near_watched(examples):
             if self._loader.has_exited and is_too_large_to_search(dying):
                 raise Unsupported("what this drops is too large to search for a finaliser")
-            self._ir.guard(self._ir.negate(self._ir.emit(objects.IS_WATCHED, [load()], BOOL)))
+            if not is_deferred:
+                return self._guard_unwatched(load(), "all")
+            is_plain = all(map(holds_nothing, examples))
+            with self._ir.at_entry():
+                self._guard_unwatched(former := load(), "all" if is_plain else "nearest")
+            if not is_plain and self._ir.deopt_state:  # only if the assignment is reached
+                self._guard_unwatched(former, "dying")
+
+    def _guard_unwatched(self, former: Value, kind: str) -> None:
+        is_watched = self._ir.emit(objects.IS_WATCHED, [former], BOOL, kind=kind)
+        self._ir.guard(self._ir.negate(is_watched))
 
     def write(self, record: Record, field: Field, value: Symbol) -> None:
         if record.pointer and (record, field) not in self.written:
             former = self._initial.get((record, field))
             if not (former and scalar_type(former)):  # whose class has been checked
-                with self._ir.at_entry():
-                    load = functools.partial(self.load, record, field)
-                    self.check_replaceable([_example_of(record, field)], load)
+                load = functools.partial(self.load, record, field)
+                self.check_replaceable([_example_of(record, field)], load, is_deferred=True)
         if record.cls in DICTS and field in self.state.get(record, {}):
             self.read(record, field)  # a key that only some paths have added has no one position
         self.state = {**self.state, record: {**self.state.get(record, {}), field: value}}

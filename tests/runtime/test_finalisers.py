@@ -221,3 +221,16 @@ def test_a_finaliser_runs_on_time_however_deep_it_lies(bury, is_there_at_first):
     for _ in range(0 if is_there_at_first else 20):
         scenario(scripted, lambda holder, _: fill(holder, object))
     assert scenario(scripted, fill) == scenario(in_attribute, fill)
+
+
+def test_what_is_only_moved_or_seldom_dropped_may_be_of_any_size():
+    def step(holder, is_reset):
+        holder.items, holder.held = holder.held, holder.items
+        if is_reset[0]:
+            holder.table = None
+
+    scripted, holder = recursive.script(step, require_native=True), Holder()
+    holder.items, holder.held, holder.table = ([0.5] * 5000 for _ in range(3))
+    for _ in range(40):
+        scripted(holder, np.zeros(1))
+    assert scripted.misses == 1

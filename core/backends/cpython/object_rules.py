@@ -83,8 +83,9 @@ def _is_sole_owner(rt: Runtime, owner: Pointer) -> Reg:
 
 @RULES.of(objects.IS_WATCHED)
 def _is_watched(frame: PlanFrame, node: Node) -> Held:
-    (subject,) = node.inputs
-    return finalisers.is_watched(frame.rt, frame.pointer(subject), True, not _is_kept(subject))
+    kind, subject = node.attrs["kind"], node.inputs[0]
+    is_deep = kind != "nearest" and not _is_kept(subject)
+    return finalisers.is_watched(frame.rt, frame.pointer(subject), kind != "dying", is_deep)
 
 
 def _is_kept(pointer: Value) -> bool:

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -25,8 +24,7 @@ def compiled(monkeypatch):
         if f"@{osr.RESUME}(" in text:
             made.append("resumption")
         elif '@"entry"' in text:
-            is_ours = threading.current_thread() is threading.main_thread()
-            made.append("quick" if machine.is_quick else "optimised" if is_ours else "background")
+            made.append("quick" if machine.is_quick else "optimised")
         return generate(text, machine)
 
     tiers.finish_hot_code()
@@ -40,7 +38,7 @@ def frequent_pauses(monkeypatch):
         monkeypatch.setattr(module, "SAFEPOINT_INTERVAL", 2000)
 
 
-def test_a_hot_plan_is_optimised_on_another_thread_and_gives_the_same_bits(compiled):
+def test_a_hot_plan_is_soon_optimised_and_gives_the_same_bits(compiled):
     def layer(x):
         grid = np.tanh(x.reshape(4, 6) * 1.0625) @ np.exp(-x).reshape(6, 4)
         return np.sin(grid).astype(np.float32).sum(0) / np.log1p(x).mean()
@@ -48,13 +46,8 @@ def test_a_hot_plan_is_optimised_on_another_thread_and_gives_the_same_bits(compi
     fast = recursive.script(layer, require_native=True)
     first = fast(X)
     assert compiled == ["quick"]
-    for _ in range(10_000):
-        assert fast(X).tobytes() == first.tobytes()
-        if len(compiled) > 1:
-            break
-    tiers.finish_hot_code()
-    assert compiled == ["quick", "background"]
-    assert fast(X).tobytes() == first.tobytes()
+    assert {fast(X).tobytes() for _ in range(12 * tiers.MOST_PATIENCE)} == {first.tobytes()}
+    assert compiled == ["quick", "optimised"]
     np.testing.assert_allclose(first, layer(X), rtol=1e-6)
 
 

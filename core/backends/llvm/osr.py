@@ -23,8 +23,6 @@ from recursive.core.backends.llvm import ir
 from recursive.core.backends.llvm.tiers import ONLY_QUICK
 
 RESUME = "resume"
-MOST_INSTRUCTIONS = 30_000
-"""The memory for liveness grows with the square of a function's length."""
 
 _VALUE, _LABEL = re.compile(r"%v\d+"), re.compile(r"%(b\d+)")
 _TYPED = re.compile(r"(<[^>]*>|\{[^}]*\}|\w+) (%v\d+)")

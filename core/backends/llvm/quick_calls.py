@@ -15,6 +15,8 @@ _LONGEST_STRETCH, _LONGEST_CALL = 4_000_000, 50_000_000
 """Nanoseconds in optimised code, between safepoints and in all. Past either, there is no quick."""
 _HOT_AFTER = 1_000_000
 """Nanoseconds in all its calls."""
+_MOST_INSTRUCTIONS = 15_000
+"""To wait for a longer function to be optimised would be a stall in the middle of a run."""
 _LEAST_PATIENCE = 2
 _WORK_OF_A_CALL = 1 << 15
 """So much work in loops, in the units of safepoints, counts as one more call."""
@@ -46,10 +48,8 @@ class QuickCalls:
         if not (self._bound and self._bound.inputs):
             return
         with (rt := self._rt).in_quick_code() as words, rt.when(self._is_refused.get()):
-            with rt.when(~(finish := (words + Word.FINISH).load_pointer()).is_null):
-                rt.give_if((result := rt.call("PyObject_CallNoArgs", finish)).is_null, result)
-                rt.release(result)
-                (words + Word.FINISH).store_pointer(rt.null())
+            rt.wait_for_optimiser(words)
+            (words + Word.FINISH).store_pointer(rt.null())  # whatever came of it, go in next time
             rt.give(rt.call(rt.function.name, rt.table, rt.arguments, rt.count))  # by its gate
 
     def transfer(self, error_slot: Pointer) -> None:
@@ -77,7 +77,7 @@ class QuickCalls:
     def finish(self) -> int:
         """Once the function is complete. Gives its patience, which is 0 for no quick code."""
         function = self._rt.function
-        if not self._bound or (self._transfers and function.length > osr.MOST_INSTRUCTIONS):
+        if not self._bound or function.length > _MOST_INSTRUCTIONS:
             return 0
         if self._transfers:
             osr.write_transfers(function, self._transfers)

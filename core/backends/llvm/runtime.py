@@ -31,8 +31,6 @@ from recursive.core.backends.llvm.linker import Import, Linked, Scratch
 Build = TypeVar("Build", bound=Callable[..., Any])
 
 _MORTAL_BELOW = 1 << 29
-_CALLS_BEFORE_RETRY = 100_000
-"""Hot code that is still running by then may have found no thread to optimise it."""
 
 
 class LlvmModule(ir.Module):
@@ -120,15 +118,34 @@ class Runtime(Code):
             yield words
 
     def count_call(self) -> None:
-        """At the start of a way in from Python. It runs no Python, and never fails."""
+        """At the start of a way in from Python. Gives null if it is interrupted as it waits."""
         with self.in_quick_code() as words:
             (countdown := words + tiers.Word.COUNTDOWN).store(left := countdown.load() - 1)
             with self.when(left <= 0):
-                (words + tiers.Word.IS_HOT).store(self.index(True))
-                countdown.store(self.index(_CALLS_BEFORE_RETRY))
-                start = (words + tiers.Word.START).load_pointer()
-                self.release(self.call("PyObject_CallNoArgs", start))
+                with self.when(is_hot := (words + tiers.Word.IS_HOT).load().ne(0)):
+                    self.wait_for_optimiser(words)
+                with self.when(~is_hot):
+                    self._start_optimiser(words)
+
+    def _start_optimiser(self, words: Pointer) -> None:
+        (words + tiers.Word.IS_HOT).store(self.index(True))
+        (words + tiers.Word.COUNTDOWN).store((words + tiers.Word.GRACE).load())
+        self.release(self.call("PyObject_CallNoArgs", (words + tiers.Word.START).load_pointer()))
+        self.run("PyErr_Clear")  # if there is no thread to be had, a later call does the work
+
+    def wait_for_optimiser(self, words: Pointer) -> None:
+        """Near the recursion limit it does not wait. On any other error the function gives null."""
+        with self.when(~(finish := (words + tiers.Word.FINISH).load_pointer()).is_null):
+            with self.when((result := self.call("PyObject_CallNoArgs", finish)).is_null):
+                error = Pointer(self, self._recursion_error()).load_pointer()
+                self.give_if(self.number("PyErr_ExceptionMatches", error).eq(0), result)
                 self.run("PyErr_Clear")
+            self.release(result)
+
+    def _recursion_error(self) -> ir.Symbol:
+        """By its symbol, since not every way in has the table at its start."""
+        name = "PyExc_RecursionError"
+        return self.module.globals.get(name) or ir.Variable(self.module, name, POINTER)
 
     def retain(self, reference: Pointer) -> Pointer:
         """Count one more reference, unless it is null."""

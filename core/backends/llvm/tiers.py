@@ -36,6 +36,8 @@ ONLY_QUICK = ";quick "
 MOST_PATIENCE = 100
 """Code is hot after so many calls, however short they are."""
 
+_GRACE = 10
+"""Times its patience."""
 _MAX_RECENT = 512
 _STACK_BYTES = 16 << 20
 
@@ -50,11 +52,13 @@ _quick: weakref.WeakValueDictionary[tuple[object, ...], QuickCode] = weakref.Wea
 
 class Word(enum.IntEnum):
     COUNTDOWN, IS_HOT = range(2)
-    START = 2
+    GRACE = 2
+    """The calls of hot code after which one waits, so that steady speed comes at a known count."""
+    START = 3
     """A builtin that has another thread optimise the module."""
-    FINISH = 3
+    FINISH = 4
     """A function that waits for the optimised code, or null once that has been tried."""
-    RESUMPTION = 4
+    RESUMPTION = 5
     """A function that gives the address of one, or 0, for the number of a block."""
 
 
@@ -130,8 +134,9 @@ class QuickCode(Loaded):
         self._resume = functools.partial(_resumption, reference)
         self._resumptions: dict[int, Loaded] = {}
         self._start = functools.partial(_thread.start_new_thread, _launch, (reference,))
+        counts = source.patience, False, _GRACE * source.patience
         callables = map(id, (self._start, self._finish, self._resume))
-        self._words = (ctypes.c_int64 * len(Word))(source.patience, False, *callables)
+        self._words = (ctypes.c_int64 * len(Word))(*counts, *callables)
         abi.set_word(state, ctypes.addressof(self._words))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -147,7 +152,7 @@ class QuickCode(Loaded):
 
     def hasten(self) -> None:
         if self._is_pending and not self.is_due:
-            self._words[Word.IS_HOT] = True
+            self._words[Word.IS_HOT], self._words[Word.COUNTDOWN] = True, self._words[Word.GRACE]
             with contextlib.suppress(RuntimeError):  # there is no thread to be had
                 self._start()
 
@@ -168,7 +173,7 @@ class QuickCode(Loaded):
                 self._mappings.append(memory)  # a call may still be in the quick code
                 self._gates.aim(addresses)
                 self.addresses = addresses
-            self._is_pending = False
+            self._is_pending, self._words[Word.FINISH] = False, 0
             self._bypass_gates()
 
     def _bypass_gates(self) -> None:

@@ -82,7 +82,7 @@ def make_wrapper(
 
     `admit` takes each argument that needs a closer look, and `ABSENT` for a missing one.
     """
-    helpers.update(isinstance=isinstance, tidy=tidy, tuple=tuple, type=type)
+    helpers.update(isinstance=isinstance, map=map, tidy=tidy, tuple=tuple, type=type)
     namespace: dict[str, Any] = {f"_recursive_{name}": it for name, it in helpers.items()}
     namespace.update(__name__=__name__, __file__=__file__)
     for index, expectation in enumerate(expected.values()):
@@ -120,7 +120,10 @@ def _wrapper_code(
         if kind in _VARIADIC:
             passed.append(_VARIADIC[kind] + name)
             listed.append(Parameter(name, kind))
-            body.append(f"if {name}: {admit}")
+            items = name if kind is Parameter.VAR_POSITIONAL else f"{name}.values()"
+            classes = f"_recursive_map(_recursive_type, {items})"
+            unless_plain = f" and not _recursive_passes_{index}.issuperset({classes})"
+            body.append(f"if {name}{'' if is_checked else unless_plain}: {admit}")
             continue
         passed.append(f"{name}={name}" if kind is Parameter.KEYWORD_ONLY else name)
         listed.append(Parameter(name, kind, default=Verbatim(f"_recursive_default_{index}")))

@@ -31,6 +31,7 @@ from recursive.core.objects.mro import ABSENT
 from recursive.core.objects.stored import marshaller_of
 from recursive.core.support.errors import ArgumentError, CompileError
 from recursive.core.support.locking import compiler_at_work
+from recursive.slots import Handle
 from recursive.state.checks import Violation, refuse
 
 if TYPE_CHECKING:
@@ -83,6 +84,7 @@ class Dispatcher:
         }
         self._guarded = [name for name, it in self._expected.items() if it.is_guarded]
         self._guards: ArgumentGuards | None = None
+        self._called: dict[str, bool] = {}
         self._fits, self._has_passed = CallSlot(lambda *_: False), False
         self._checked_call: Any = self._wrapper(self._first_call)
         self._scope = self._checked_call.__globals__
@@ -220,12 +222,26 @@ class Dispatcher:
             raise self._bad_call(receiver, f"is missing the argument `{name}`")
         unwrap, kind = self.session.crossing.argument, self.signature.python.parameters[name].kind
         if kind is Parameter.VAR_KEYWORD:
-            value = {key: unwrap(item) for key, item in value.items()}
+            unwrapped = {key: unwrap(item) for key, item in value.items()}
+            items = tuple(value.values())
         else:
-            cls, value = type(value), unwrap(value)
+            cls, unwrapped = type(value), unwrap(value)
             if self.session.crossing.leaves_alone(cls):
                 self._expected[name].learn(cls)
-        return value
+            if unwrapped is value:
+                return value
+            items = value if cls is tuple else (value,)
+        if self._called.get(name) is False or not any(map(_only_handle_calls, items)):
+            return unwrapped
+        return value if self._may_call(name) else unwrapped
+
+    def _may_call(self, name: str) -> bool:
+        if name not in self._called:
+            from recursive.core.base.called_parameters import may_call
+
+            fn = follow_defaults(self.signature.function) or self.signature.function
+            self._called[name] = may_call(self.session.executor.program, fn, name)
+        return self._called[name]
 
     def _check(self, *values: Any) -> None:
         """Hold the value of each parameter to its annotation, and let the like pass from now on."""
@@ -263,6 +279,11 @@ class Dispatcher:
 
     def _name(self, receiver: Any) -> str:
         return ".".join(filter(None, [self.session.path_of(receiver), self.fn.__name__]))
+
+
+def _only_handle_calls(value: Any) -> bool:
+    """As when its object has a `forward` and no `__call__`."""
+    return issubclass(type(value), Handle) and callable(value) and not callable(value.__target__)
 
 
 def _entry_for(fn: FunctionType) -> FunctionType:

@@ -168,3 +168,30 @@ def test_script_checks_each_stage():
 def test_the_version_is_that_of_the_package():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     assert recursive.__version__ == project["version"]
+
+
+class OnlyForward:
+    def __init__(self):
+        self.weight = recursive.Parameter(np.array([2.0]))
+
+    def forward(self, x):
+        return x * self.weight
+
+
+def apply(layer, x):
+    return layer(x)
+
+
+def apply_all(x, *layers):
+    for _, layer in enumerate(layers):
+        x = apply(x=x, layer=layer)
+    return x
+
+
+def test_an_argument_that_has_only_forward_can_be_called():
+    layer, x = script(OnlyForward()), np.ones(1)
+    assert script(apply)(layer, x) == 2 and recursive.explain(script(apply), layer, x).fully_native
+    assert script(apply_all, optimize=False)(x, layer, layer) == 4
+    assert recursive.grad(lambda it: it.forward(x).sum())(layer) == {"weight": 1}
+    with pytest.raises(TypeError, match="not callable"):
+        script(apply, optimize=False)(OnlyForward(), x)

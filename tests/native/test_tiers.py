@@ -108,7 +108,11 @@ import os, sys, threading, numpy as np, recursive
 def scale(x): return x * 1.5 + 2
 threading.stack_size(1 << 16)
 fast = recursive.script(scale, require_native=True)
-assert all(fast(np.ones(3)).sum() == 10.5 for _ in range(150))
+totals = {fast(np.ones(3)).sum() for _ in range(3)}
+def go_on(): totals.update(fast(np.ones(3)).sum() for _ in range(1500))
+(small := threading.Thread(target=go_on)).start()
+small.join()
+assert totals == {10.5}
 if sys.argv[1] == "fork":
     if not (child := os.fork()):
         os._exit(int(fast(np.ones(4)).sum()))
@@ -117,7 +121,7 @@ print("recursive.core.backends.llvm.capi" in sys.modules)
 """
 
 
-def test_hot_code_survives_a_fork_and_is_on_the_disk_at_exit(tmp_path):
+def test_hot_code_survives_small_stacks_and_a_fork_and_is_on_the_disk_at_exit(tmp_path):
     (program := tmp_path / "program.py").write_text(PROGRAM)
     environment = os.environ | {"RECURSIVE_CACHE_DIR": str(tmp_path), "RECURSIVE_VERIFY": ""}
     loads_llvm = [

@@ -21,13 +21,15 @@ import weakref
 import zlib
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from recursive.core.backends.llvm import abi, elf, linker
 from recursive.core.backends.llvm.linker import Import, Loaded
 from recursive.core.support import disk
 from recursive.core.support.locking import COMPILER
 from recursive.core.support.switches import is_on
+
+T = TypeVar("T")
 
 STATE = "tier.state"
 """A variable that points to the `Word`s in quick code, and is a null constant in optimised code."""
@@ -130,10 +132,11 @@ class QuickCode(Loaded):
         self._fields: list[tuple[weakref.ref[object], int, int]] = []
         super().__init__((source, code), gates, self._mappings)
 
-        self._finish = functools.partial(_finish, reference := weakref.ref(self))
+        finish = functools.partial(_finish, reference := weakref.ref(self))
+        self._finish = functools.partial(_on_large_stack, finish)
         self._resume = functools.partial(_resumption, reference)
         self._resumptions: dict[int, Loaded] = {}
-        self._start = functools.partial(_thread.start_new_thread, _launch, (reference,))
+        self._start = functools.partial(_thread.start_new_thread, _start_thread, (finish,))
         counts = source.patience, False, _GRACE * source.patience
         callables = map(id, (self._start, self._finish, self._resume))
         self._words = (ctypes.c_int64 * len(Word))(*counts, *callables)
@@ -165,7 +168,7 @@ class QuickCode(Loaded):
             for library in linker.libraries(source.imports):
                 if isinstance(library, QuickCode):
                     library.optimise()
-            code = _recent.get(source.key) or _optimised(source.text, "background")
+            code = _recent.get(source.key) or _optimised(source.text)
             _unsaved[source.key] = _remembered(source.key, code)
             symbols = linker.resolve(source.imports) | self._variables
             with contextlib.suppress(elf.CannotLoad):
@@ -188,39 +191,66 @@ class QuickCode(Loaded):
         from recursive.core.backends.llvm import osr
 
         source = self._source
-        self.hasten()
 
         def generate() -> bytes:
-            return _optimised(osr.resumption(source.text, f"b{block}"), "foreground")
+            text = osr.resumption(source.text, f"b{block}")
+            return _on_large_stack(lambda: _optimised(text))
 
-        with COMPILER:
-            if block not in self._resumptions:
-                code = object_file(f"{source.key} from {block}", generate)
-                imports = *source.imports, *self._own_imports
-                self._resumptions[block] = linker.link(code, (osr.RESUME,), imports)
-            return self._resumptions[block].address
+        if block not in self._resumptions:
+            code = object_file(f"{source.key} from {block}", generate)
+            loaded = linker.link(code, (osr.RESUME,), (*source.imports, *self._own_imports))
+            self._resumptions.setdefault(block, loaded)  # another thread may be in one already
+        self.hasten()
+        return self._resumptions[block].address
 
 
-def _optimised(text: str, user: Literal["foreground", "background"]) -> bytes:
+def _optimised(text: str) -> bytes:
     from recursive.core.backends.llvm import optimiser  # late: it brings in LLVM
 
-    return optimiser.object_file(for_optimiser(text), optimiser.host_machine(user))
+    with _OPTIMISER:
+        if _is_exiting:
+            raise SystemExit  # which ends a thread quietly
+        return optimiser.object_file(for_optimiser(text), optimiser.host_machine("background"))
 
 
-def _launch(reference: weakref.ref[QuickCode]) -> None:
+def _start_thread(work: Callable[[], object]) -> bool:
     """LLVM needs a larger stack than the program may have chosen for its threads."""
     with _OPTIMISER:
         chosen = _thread.stack_size(_STACK_BYTES)
-        with contextlib.suppress(RuntimeError):
-            _thread.start_new_thread(_finish, (reference,))
-        _thread.stack_size(chosen)
+        try:
+            _thread.start_new_thread(work, ())
+        except RuntimeError:
+            return False
+        finally:
+            _thread.stack_size(chosen)
+    return True
+
+
+def _on_large_stack(work: Callable[[], T]) -> T:
+    """Wait for another thread to do it, if one can."""
+    results, errors, done = list[T](), list[BaseException](), threading.Lock()
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except BaseException as error:
+            errors.append(error)
+        done.release()
+
+    done.acquire()
+    is_nested = _OPTIMISER._is_owned()  # type: ignore[attr-defined]
+    if _is_exiting or is_nested or not _start_thread(run):
+        run()
+    with done:
+        if errors:
+            raise errors.pop()
+        return results[0]
 
 
 def _finish(reference: weakref.ref[QuickCode]) -> None:
-    with contextlib.suppress(RecursionError):
-        if code := reference():
-            code.optimise()
-        _save()
+    if code := reference():
+        code.optimise()
+    _save()
 
 
 def _save() -> None:
@@ -230,21 +260,23 @@ def _save() -> None:
 
 
 def _resumption(reference: weakref.ref[QuickCode], block: int) -> int:
-    return code.resumption(block) if (code := reference()) else 0
+    return code.resumption(block) if (code := reference()) and not _is_exiting else 0
 
 
 def finish_hot_code() -> None:
     """Wait until all that has proved hot is optimised."""
     for reference in _quick.valuerefs():
         if (code := reference()) and code.is_due:
-            code.optimise()
+            _on_large_stack(code.optimise)
 
 
 def _before_fork() -> None:
     """A child has none of the threads, and must not find LLVM in the middle of a module."""
-    COMPILER.acquire()  # always before the other
-    _OPTIMISER.acquire()
-    finish_hot_code()
+    try:
+        finish_hot_code()
+    finally:
+        COMPILER.acquire()  # always before the other
+        _OPTIMISER.acquire()
 
 
 def _after_fork() -> None:

@@ -188,10 +188,19 @@ def apply_all(x, *layers):
     return x
 
 
+class Keeper:
+    def __init__(self, layer):
+        self.layer = layer
+
+    def run(self, xs):
+        return list(map(self.layer, xs))
+
+
 def test_an_argument_that_has_only_forward_can_be_called():
     layer, x = script(OnlyForward()), np.ones(1)
     assert script(apply)(layer, x) == 2 and recursive.explain(script(apply), layer, x).fully_native
     assert script(apply_all, optimize=False)(x, layer, layer) == 4
+    assert script(lambda it: Keeper(it).run([x]), optimize=False)(layer) == [2]
     assert recursive.grad(lambda it: it.forward(x).sum())(layer) == {"weight": 1}
     with pytest.raises(TypeError, match="not callable"):
         script(apply, optimize=False)(OnlyForward(), x)

@@ -25,6 +25,7 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.frontend.excerpts import excerpt_of, imported_names
 from recursive.core.ir import Source, Span
 from recursive.core.objects.introspection import code_objects
+from recursive.core.objects.prompts import cells, typed_texts
 from recursive.core.objects.sources import kept_text
 from recursive.core.support.errors import CompileError
 
@@ -125,13 +126,9 @@ def _candidate_texts(function: FunctionType) -> Iterator[str]:
     code, namespace = function.__code__, function.__globals__
     if lines := linecache.getlines(code.co_filename):
         yield "".join(lines)
-    # Python 3.13 keeps what was typed at its prompt apart from the rest of the cache.
-    if (typed := getattr(linecache, "_getlines_from_code", None)) and (lines := typed(code)):
-        yield "".join(line.removesuffix("\n") + "\n" for line in lines)
-
-    if code.co_filename == _SENT:  # it may be from any cell, whose entry has no time stamp
-        entries = [it for it in list(linecache.cache.values()) if len(it) > 1]
-        yield from ("".join(it[2]) for it in reversed(entries) if it[1] is None)
+    yield from typed_texts(code)
+    if code.co_filename == _SENT:  # it may be from any cell
+        yield from reversed(cells())
 
     paths = [code.co_filename]
     module_path = namespace.get("__file__")

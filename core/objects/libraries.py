@@ -169,6 +169,8 @@ def is_library_namespace(namespace: dict[str, object]) -> bool:
 def _is_library_file(module: str, file: str) -> bool:
     if file.endswith(tuple(EXTENSION_SUFFIXES)):
         return True
+    if module == "__main__":  # a prompt's namespace has the file of the prompt's own code
+        return False
     package = module.partition(".")[0]
     if package in _PACKAGES:
         return module not in COMPILED_LIKE_USER_CODE and _is_installed(package)

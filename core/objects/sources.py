@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recursive.annotations.lazy_dataclasses import dataclass
+from recursive.core.objects.prompts import typed_texts
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ _known: dict[int, _DigestedText] = {}
 def digest_of(fn: FunctionType) -> bytes:
     """Of its code and its whole file, whose comments and other functions the compiler reads too."""
     if (key := id(code := fn.__code__)) not in _known:
-        file = _file(code.co_filename, fn.__globals__)
+        file = _file(code, fn.__globals__)
         digest = hashlib.sha256(file.digest + ascii(spell(code)).encode()).digest()
         _known[key] = _DigestedText(file.contents, digest)
         weakref.finalize(code, _known.pop, key, None).atexit = False
@@ -54,10 +55,11 @@ def kept_text(code: CodeType) -> bytes:
     return text.contents if (text := _known.get(id(code))) else b""
 
 
-def _file(path: str, namespace: dict[str, Any]) -> _DigestedText:
-    if os.path.isfile(path):
+def _file(code: CodeType, namespace: dict[str, Any]) -> _DigestedText:
+    if os.path.isfile(path := code.co_filename):
         return _read(path, (status := os.stat(path)).st_size, status.st_ctime_ns)
-    return _digested("".join(linecache.getlines(path, namespace)).encode(errors="replace"))
+    lines = linecache.getlines(path, namespace) or typed_texts(code)
+    return _digested("".join(lines).encode(errors="replace"))
 
 
 @functools.lru_cache(maxsize=64)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -37,8 +37,10 @@ from recursive.slots import SLOTS_ATTRIBUTE, unwrap
 from recursive.state import tree
 from recursive.state.checks import checked_names, is_constant
 
+T = TypeVar("T")
 
-def freeze(module: Any, preserved: Iterable[str] = ()) -> Any:
+
+def freeze(module: T, preserved: Iterable[str] = ()) -> T:
     """A copy of a scripted module, in eval mode, whose unwritten state is constant.
 
         frozen = freeze(script(Model()))
@@ -48,15 +50,15 @@ def freeze(module: Any, preserved: Iterable[str] = ()) -> Any:
     What any method may write stays as it was, and so does what has a dotted name in `preserved`.
     """
     names = checked_names(preserved, "preserved", "dotted names")
-    if not isinstance(module := scripted_form(module), ScriptModule):
+    if not isinstance(scripted := scripted_form(module), ScriptModule):
         if is_disabled():
             tree.set_training(plain := copy.deepcopy(module), False)
             return plain
         found = f"found {describe(module)}\nhint: freeze(script(model))"
         raise ArgumentError(f"freeze: expected a scripted module, {found}")
-    session = module.__record__.session.fork()
-    weights = _weights(unwrap(module), _Preserved(unwrap(module), names))
-    root = session.convert(unwrap(module), Share.PARTS & ~Share.PARAMETERS, weights)
+    session = scripted.__record__.session.fork()
+    weights = _weights(unwrap(scripted), _Preserved(unwrap(scripted), names))
+    root = session.convert(unwrap(scripted), Share.PARTS & ~Share.PARAMETERS, weights)
     _enter_eval_mode(root, session)
     inventory = Inventory(root)
     writes, kept = Writes(inventory), _Preserved(root, names)
@@ -67,7 +69,7 @@ def freeze(module: Any, preserved: Iterable[str] = ()) -> Any:
         if record := session.records.get(id(owner)):
             record.slots.frozen = frozenset(_unwritten_names(owner, writes)) - kept.slots[id(owner)]
     session.offer_constants([*session.records.values()])
-    return session.enter(root, session.entry_names)
+    return cast(T, session.enter(root, session.entry_names))
 
 
 class _Preserved:

@@ -12,9 +12,9 @@ import ast
 import dataclasses
 import inspect
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, overload
 
 from recursive.annotations.declared import describe
 from recursive.annotations.signatures import is_enforced
@@ -51,10 +51,22 @@ from recursive.state.tree import modules
 from recursive.tracing.cache import Traces
 from recursive.tracing.calls import RecordedWhole, TracedCall
 
+if TYPE_CHECKING:
+    from recursive.binding.callables import TypedFunction
+    from recursive.binding.script_module import HasForward
+
+P = ParamSpec("P")
+R = TypeVar("R")
 Wrt = int | str | tuple[int | str, ...]
 PARAMETERS = "parameters"
 
 
+@overload
+def grad(target: Callable[P, Any], wrt: Wrt = 0) -> TypedFunction[P, Any]: ...
+@overload
+def grad(target: HasForward[Callable[P, Any]], wrt: Wrt = 0) -> TypedFunction[P, Any]: ...
+@overload
+def grad(target: object, wrt: Wrt = 0) -> Any: ...
 def grad(target: Any, wrt: Wrt = 0) -> Any:
     """The compiled gradient of a function, method or module whose result is one real number.
 
@@ -66,6 +78,14 @@ def grad(target: Any, wrt: Wrt = 0) -> Any:
     return _gradient(target, wrt, with_value=False)
 
 
+@overload
+def value_and_grad(target: Callable[P, R], wrt: Wrt = 0) -> TypedFunction[P, tuple[R, Any]]: ...
+@overload
+def value_and_grad(
+    target: HasForward[Callable[P, R]], wrt: Wrt = 0
+) -> TypedFunction[P, tuple[R, Any]]: ...
+@overload
+def value_and_grad(target: object, wrt: Wrt = 0) -> Any: ...
 def value_and_grad(target: Any, wrt: Wrt = 0) -> Any:
     """As `grad`, but each call gives the result as well: `(value, gradient)`."""
     return _gradient(target, wrt, with_value=True)
@@ -81,7 +101,9 @@ def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
         raise GradientError(None, f"{scripted!r} is overloaded", "name one of its overloads")
     positions = _positions(fn, wrt, receiver)
     if not receiver:
-        return methods.function(gradient_function(fn, positions, with_value))
+        return _signed_like(
+            scripted, methods.function(gradient_function(fn, positions, with_value))
+        )
     owner = type(receiver[0])
     is_module = _is_plain_model(target) or isinstance(target, Handle)
     is_late_bound = is_module and class_member(owner, fn.__name__) is fn
@@ -91,6 +113,13 @@ def _gradient(target: Any, wrt: Wrt, with_value: bool) -> Any:
         order = positions, with_value, owner, is_late_bound
         gradient.plain_recipe = inner._replace(orders=(*inner.orders, order))
     gradient.recipe = value_and_grad if with_value else grad, (target, wrt)
+    return _signed_like(scripted, gradient)
+
+
+def _signed_like(target: ScriptCallable, gradient: ScriptCallable) -> ScriptCallable:
+    """For `help` and editors, which would show the annotations in the form that checks take."""
+    signature = inspect.signature(target)
+    vars(gradient)["__signature__"] = signature.replace(return_annotation=signature.empty)
     return gradient
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 
@@ -33,10 +33,12 @@ from recursive.state.checks import checked_names
 
 if TYPE_CHECKING:
     from recursive.binding.callables import PlainFunction, TypedFunction
+    from recursive.binding.script_module import HasForward, TypedModule
     from recursive.report import Report
 
 P = ParamSpec("P")
 T = TypeVar("T")
+C = TypeVar("C", bound=Callable[..., Any])
 
 
 class _Keywords(TypedDict, total=False):
@@ -55,6 +57,10 @@ class _Decorator(Protocol):
     @overload
     def __call__(self, target: PlainFunction[P, T], /) -> TypedFunction[P, T]: ...
     @overload
+    def __call__(self, target: C, /) -> C: ...
+    @overload
+    def __call__(self, target: HasForward[T], /) -> TypedModule[T]: ...
+    @overload
     def __call__(self, target: T, /) -> T: ...
 
 
@@ -64,6 +70,10 @@ def script(**options: Unpack[_Keywords]) -> _Decorator: ...
 def script(target: type[T], **options: Unpack[_Keywords]) -> type[T]: ...
 @overload
 def script(target: PlainFunction[P, T], **options: Unpack[_Keywords]) -> TypedFunction[P, T]: ...
+@overload
+def script(target: C, **options: Unpack[_Keywords]) -> C: ...
+@overload
+def script(target: HasForward[T], **options: Unpack[_Keywords]) -> TypedModule[T]: ...
 @overload
 def script(target: T, **options: Unpack[_Keywords]) -> T: ...
 def script(
@@ -146,23 +156,27 @@ def explain(scripted: Any, /, *args: Any, **kwargs: Any) -> Report:
     """
     from recursive.api.compiling import compiled_behind  # late, to keep `script` quick to import
 
-    if isinstance(scripted, ScriptModule):
-        scripted = main_entry(scripted)
-    elif compiled := compiled_behind(scripted):
+    if not isinstance(scripted, ScriptModule) and (compiled := compiled_behind(scripted)):
         return compiled.explain(*args, **kwargs)
-    else:
-        scripted = entry_in_place(scripted) or scripted
-    if not isinstance(scripted, ScriptCallable):
-        if is_disabled():
-            from recursive.report import Report
+    is_scripted = issubclass(type(scripted), (Handle, ScriptCallable)) or entry_in_place(scripted)
+    if is_disabled() and not is_scripted:
+        from recursive.report import Report
 
-            name = getattr(scripted, "__qualname__", type(scripted).__qualname__)
-            return Report(name, "runs as plain Python, because of `RECURSIVE_DISABLE`")
+        name = getattr(scripted, "__qualname__", type(scripted).__qualname__)
+        return Report(name, "runs as plain Python, because of `RECURSIVE_DISABLE`")
+    return scripted_entry(scripted, "explain").explain(*args, **kwargs)
+
+
+def scripted_entry(scripted: Any, caller: str) -> ScriptCallable:
+    """The compiled function or method that a call of `scripted` runs."""
+    if isinstance(scripted, ScriptModule):
+        return main_entry(scripted)
+    if not isinstance(scripted := entry_in_place(scripted) or scripted, ScriptCallable):
         expected = "a scripted module, method or function"
         is_instance = in_place.scripted_class(type(scripted))
-        hint = "\nhint: name a method, as in `explain(model.forward, x)`" if is_instance else ""
-        raise ArgumentError(f"explain: expected {expected}, found {describe(scripted)}{hint}")
-    return scripted.explain(*args, **kwargs)
+        hint = f"\nhint: name a method, as in `{caller}(model.forward, x)`" if is_instance else ""
+        raise ArgumentError(f"{caller}: expected {expected}, found {describe(scripted)}{hint}")
+    return scripted
 
 
 def save(scripted: Any, file: File, extra_files: Mapping[str, str | bytes] | None = None) -> None:

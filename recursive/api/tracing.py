@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
 
 from recursive.annotations.declared import describe
 from recursive.api.scripting import example_arguments
@@ -27,9 +27,29 @@ from recursive.state import tree
 from recursive.tracing.calls import TracedCall, calling
 
 if TYPE_CHECKING:
+    from recursive.binding.callables import PlainFunction, TypedFunction
+    from recursive.binding.script_module import HasForward, TypedModule
     from recursive.tracing.recorder import Trace
 
+P = ParamSpec("P")
+T = TypeVar("T")
+C = TypeVar("C", bound=Callable[..., Any])
 
+
+class _Decorator(Protocol):
+    def __call__(self, target: Callable[P, T], /) -> TypedFunction[P, T]: ...
+
+
+@overload
+def trace(
+    target: PlainFunction[P, T], example_inputs: Any, optimize: bool = True
+) -> TypedFunction[P, T]: ...
+@overload
+def trace(target: C, example_inputs: Any, optimize: bool = True) -> C: ...
+@overload
+def trace(target: HasForward[T], example_inputs: Any, optimize: bool = True) -> TypedModule[T]: ...
+@overload
+def trace(*examples: Any, optimize: bool = True) -> _Decorator: ...
 def trace(
     target: Any = ABSENT, example_inputs: Any = ABSENT, *more: Any, optimize: bool = True
 ) -> Any:

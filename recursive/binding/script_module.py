@@ -12,7 +12,7 @@ import sys
 from abc import ABCMeta
 from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, Self, TypeVar
 
 from numpy.typing import DTypeLike
 
@@ -264,6 +264,20 @@ class ScriptModule(Handle, metaclass=ScriptClass):
 
     def __repr__(self) -> str:
         return f"ScriptModule {tree.format_tree(unwrap(self))}"
+
+
+if TYPE_CHECKING:  # what type checkers are told of the objects that `script` takes and gives
+    F = TypeVar("F", covariant=True)
+
+    class HasForward(Protocol[F]):
+        @property
+        def forward(self) -> F: ...
+
+    class TypedModule(ScriptModule, Any, Generic[F]):  # type: ignore[misc]
+        """Types cannot add a `__call__` to the model's class, so `Any` stands for that class."""
+
+        forward: F
+        __call__: F  # type: ignore[assignment]
 
 
 def main_entry(module: ScriptModule) -> ScriptCallable:

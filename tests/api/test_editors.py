@@ -26,11 +26,24 @@ class Called:
 @recursive.script
 def double(x: int) -> int: return 2 * x
 
+def half(x: float) -> float: return x / 2
+
 fast = recursive.script(Model(), optimize=False)
 wrong: str = fast.forward(1.0)  # assignment
 fast.forward("one")  # arg-type
-fast.reset(True)  # too many
-fast.rest(hard=True)  # attr-defined
+fast("one")  # arg-type
+fast(1.0)[0] + len(fast.state_dict()), fast.reset(hard=True)
+model: Model = fast
+recursive.script(Called()).gian  # attr-defined
+recursive.freeze(fast)("one")  # arg-type
+recursive.trace(Model(), (1.0,))("one")  # arg-type
+recursive.trace(half, (1.0,))("one")  # arg-type
+recursive.trace(1.0)(half)("one")  # arg-type
+recursive.grad(half)("one")  # arg-type
+recursive.grad(fast)("one")  # arg-type
+recursive.grad(Model())("one")  # arg-type
+recursive.value_and_grad(half)(1.0)[0].upper()  # attr-defined
+recursive.freeze(fast)(1.0), recursive.trace(half, 1.0)(1.0), recursive.grad(fast)(1.0).shape
 recursive.script(Called())("one")  # arg-type
 recursive.script(Called()).gain + 1
 recursive.script(Model)().reset(hard=1.5)  # arg-type
@@ -38,10 +51,6 @@ double("one")  # arg-type
 double(1) + double.hits
 recursive.script(Model(), optimise=False)  # call-overload
 recursive.scirpt  # attr-defined
-
-assert isinstance(fast, recursive.ScriptModule)
-fast(1.0), fast.state_dict().keys()
-fast.forward("one")  # arg-type
 """
 
 
@@ -71,6 +80,9 @@ def test_signatures():
     assert inspect.signature(fast.shift) == inspect.signature(model.shift)
     assert inspect.signature(fast) == inspect.signature(model.forward)
     assert inspect.signature(recursive.script(double)) == inspect.signature(double)
+    assert inspect.signature(recursive.freeze(fast)) == inspect.signature(model.forward)
+    assert str(inspect.signature(recursive.grad(model))) == "(x: float, gain: int = 2)"
+    assert str(inspect.signature(recursive.trace(model, (1.0, 2)))) == "(x, gain=2)"
 
 
 def test_help():
@@ -98,7 +110,7 @@ def test_mypy_finds_the_users_mistakes_and_no_others(tmp_path):
     package = tmp_path / "recursive"
     declaring = {
         "": ["__init__", "module"],
-        "api": ["__init__", "scripting"],
+        "api": ["__init__", "freezing", "gradients", "scripting", "tracing"],
         "binding": ["__init__", "callables", "script_module"],
     }
     for folder, names in declaring.items():

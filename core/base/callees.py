@@ -267,7 +267,7 @@ class Callees:
     def _library_object(self, callee: Any) -> Any:
         kind = type(callee)
         if issubclass(kind, InPlace):
-            return self.resolve(callee.written)
+            return callee if callee.is_overloaded else self.resolve(callee.written)
         if kind is functools.partial:
             return functools.partial(self.resolve(callee.func), *callee.args, **callee.keywords)
         if issubclass(kind, directives.Scripted) and self._is_entry(callee.original):

@@ -198,7 +198,7 @@ def overload_stubs(fn: FunctionType) -> list[FunctionType]:
 
 def declared_overloads(cls: type) -> dict[str, Overloads]:
     """What `__overloads__` declares, with the methods that the class has now."""
-    if not (table := _overloaded_names(cls)):
+    if not (table := overloaded_names(cls)):
         return {}
     known = _known_overloads(cls)
     for name, methods in table.items():
@@ -214,7 +214,7 @@ def _known_overloads(cls: type) -> dict[str, tuple[list[object], Overloads]]:
 
 
 @weakly_cached
-def _overloaded_names(cls: type) -> dict[str, Sequence[str]]:
+def overloaded_names(cls: type) -> dict[str, Sequence[str]]:
     """Over the MRO. A subclass's own `def` replaces an entry."""
     table: dict[str, Sequence[str]] = {}
     for base in reversed(cls.__mro__):

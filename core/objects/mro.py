@@ -20,6 +20,8 @@ class InPlace:
     written: Any
     is_inherited = False
     """Then the class had no such member, and this one defers to the rest of the MRO."""
+    is_overloaded = False
+    """Then a call of it chooses among other methods, and may not run `written`."""
 
 
 class InPlaceFunction(functools.partial[Any], InPlace):

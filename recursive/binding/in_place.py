@@ -24,8 +24,14 @@ from recursive.binding.crossing import Crossing
 from recursive.binding.disabling import is_disabled
 from recursive.binding.dispatchers import Dispatcher, OverloadedDispatcher
 from recursive.binding.session import Options, Session
-from recursive.core.backends.llvm.abi import call_without_binding
+from recursive.core.backends.cpython.entry_points import ClassGuard
+from recursive.core.backends.llvm.abi import (
+    bind_as_function,
+    call_without_binding,
+    inherit_vectorcall,
+)
 from recursive.core.base.tracebacks import tidy
+from recursive.core.declarations import declared_overloads, overloaded_names
 from recursive.core.objects.directives import export, is_exported, is_unused
 from recursive.core.objects.instances import has_only_attributes, is_housekeeping
 from recursive.core.objects.introspection import functions_in, is_dunder
@@ -34,12 +40,14 @@ from recursive.core.objects.mro import (
     ABSENT,
     InPlace,
     InPlaceFunction,
+    class_member,
     class_members,
     definers,
     own_members,
+    super_member,
     written_form,
 )
-from recursive.core.support.errors import CompileError, CompilerWarning
+from recursive.core.support.errors import ArgumentError, CompileError, CompilerWarning
 from recursive.core.support.locking import COMPILER, on_demand
 
 if TYPE_CHECKING:
@@ -53,6 +61,10 @@ _COMPUTING = {*_OPERATORS, *(f"__r{name[2:]}" for name in _OPERATORS), "__iter__
 """The special methods that are compiled. The rest make, copy, compare or describe an object."""
 _WORK = ("BINARY", "CALL", "FOR_ITER", "JUMP_BACKWARD")
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_MEMBER_FIELDS = frozenset(
+    ("scripted", "name", "written", "original", "direct", "definition", "is_inherited")
+) | {"_receiver", "_bound", "_first_step", "_detour"}
+"""What a `ScriptMember` keeps to itself."""
 
 _members: WeakValueDictionary[int, ScriptMember] = WeakValueDictionary()
 _uncompiled_threads: list[int] = []
@@ -88,6 +100,11 @@ def method_in_place(target: object) -> ScriptMethod | None:
 def as_written(target: Any) -> Any:
     """The user's own function or bound method, for one that is compiled in place."""
     if type(target) is MethodType and isinstance(member := target.__func__, ScriptMember):
+        if member.is_overloaded:
+            raise ArgumentError(
+                f"`{member.name}` stands for several methods\n"
+                "hint: pass one of those, or the instance"
+            )
         member.scripted.find_sources()
         return MethodType(member.written, target.__self__)
     return target.written if isinstance(target, ScriptMember) else target
@@ -134,6 +151,10 @@ class ScriptedClass:
                 type.__setattr__(cls, name, _replacement(self, name, written))
             elif type(written) is FunctionType and vars(next(definers(cls, name)))[name] is written:
                 type.__setattr__(cls, name, _InheritedMethod(self, name, written))
+        for name, methods in overloaded_names(cls).items():
+            written = own.get(name, class_member(cls, min(methods, default=name)))
+            if type(written) is FunctionType:
+                type.__setattr__(cls, name, _OverloadedMethod(self, name, written, name in own))
 
     def _is_worth_compiling(self, name: object, member: object) -> bool:
         if type(name) is not str or type(member) not in (FunctionType, *_HOLDERS):
@@ -213,7 +234,7 @@ class _Member(InPlace):
 def _unpickle_member(scripted: ScriptedClass, name: str, written: object) -> object:
     """The class may have come by name, and then has the member already."""
     held = vars(scripted.cls).get(name)
-    if issubclass(type(held), _Member) and held.written is written:  # type: ignore[union-attr]
+    if isinstance(held, _Member) and held.written is written and not held.is_inherited:
         return held
     return written if is_disabled() else _replacement(scripted, name, written)
 
@@ -235,7 +256,9 @@ class ScriptMember(_Member, InPlaceFunction, ScriptFunction):
         cls, scripted: ScriptedClass, name: str, fn: FunctionType, bound: bool = True
     ) -> Self:
         self = functools.partial.__new__(cls, fn)
-        functools.update_wrapper(self, fn, updated=())
+        vars(self).update(
+            ((it, getattr(fn, it)) for it in functools.WRAPPER_ASSIGNMENTS), __wrapped__=fn
+        )
         self.scripted, self.name, self.written, self.original = scripted, name, fn, fn
         self._receiver, self._bound = [], bound
         # A call in progress only borrows what the `partial` holds, so these are kept here too.
@@ -268,13 +291,13 @@ class ScriptMember(_Member, InPlaceFunction, ScriptFunction):
 
     def _call_for_this_thread(self, /, *args: Any, **kwargs: Any) -> Any:
         is_uncompiled = threading.get_ident() in _uncompiled_threads
-        return (self.written if is_uncompiled else self.direct)(*args, **kwargs)
+        return (self.original if is_uncompiled else self.direct)(*args, **kwargs)
 
     def _compile_and_call(self, /, *args: Any, **kwargs: Any) -> Any:
         """A refusal may be due to this one receiver, so it stands only if Python does better."""
         try:
             callee = self._compile(args[0] if self._bound and args else None)
-            if callee is self.written:
+            if callee is self.original:
                 result = callee(*args, **kwargs)
                 self._settle(callee)
                 return result
@@ -307,9 +330,6 @@ class ScriptMember(_Member, InPlaceFunction, ScriptFunction):
         """`inspect` looks here to tell a generator function."""
         return self.original
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self.written if instance is None else MethodType(self, instance)
-
     def __eq__(self, other: object) -> bool:
         """Compiled code binds the function itself, and the two bound methods must be equal."""
         return self.written is written_form(other)
@@ -319,6 +339,13 @@ class ScriptMember(_Member, InPlaceFunction, ScriptFunction):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "written"), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Compiled code sees only the function, so that gets a new `__code__` or attribute."""
+        if name not in _MEMBER_FIELDS:
+            setattr(self.written, name, value)
+        if name in _MEMBER_FIELDS or name in vars(self):
+            object.__setattr__(self, name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """That of a static or class method, whose name no longer leads to the function."""
@@ -335,6 +362,9 @@ def _function_of(cls: type, name: str) -> object:
 class _Method(ScriptMember):
     """The class gives the function as written, which libraries inspect and `pickle` can name."""
 
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self.written if instance is None else MethodType(self, instance)
+
     __reduce__ = _Member.__reduce__
 
 
@@ -345,10 +375,6 @@ class _DecoratedMethod(_Method):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self.definition if instance is None else MethodType(self, instance)
-
-
-call_without_binding(_Method)
-call_without_binding(_DecoratedMethod)
 
 
 class MethodDefinition(ScriptFunction):
@@ -366,24 +392,78 @@ class MethodDefinition(ScriptFunction):
             type.__setattr__(owner, name, member)
 
 
-class _InheritedMethod(ScriptMember):
+class _OverloadedMethod(ScriptMember):
+    """A name in `__overloads__`. Its `def`, if it has one, is not what compiled code would run."""
+
+    is_overloaded = True
+
+    def __new__(cls, scripted: ScriptedClass, name: str, written: Any, has_def: bool) -> Self:
+        self = super().__new__(cls, scripted, name, written)
+        self.is_inherited, self.original = not has_def, self._choose_and_call
+        return self
+
+    @on_demand
+    def _dispatcher(self) -> Dispatcher | OverloadedDispatcher:
+        self.scripted.find_sources()
+        session, cls = self.scripted.session_for(self.name), self.scripted.cls
+        return OverloadedDispatcher(session, declared_overloads(cls)[self.name], cls, bound=True)
+
+    def _choose_and_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        overloads = declared_overloads(self.scripted.cls)[self.name]
+        return overloads.select(args, kwargs, self.scripted.options.check_types)(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _OverloadedMethod, (self.scripted, self.name, self.written, not self.is_inherited)
+
+
+class _InheritedMethod(_Member, InPlaceFunction):
     """Compiles the method of a plain base, for as long as that is what Python would find."""
 
     is_inherited = True
+    _method: _Method
+    _first_step: Callable[..., Any]
+    _guard: ClassGuard | None
+    __setstate__: Callable[[tuple[Any, ...]], None]
 
-    def __init__(self, scripted: ScriptedClass, name: str, fn: FunctionType) -> None:
-        self._place: tuple[Any, str, FunctionType] = scripted.cls, name, fn
+    def __new__(cls, scripted: ScriptedClass, name: str, fn: FunctionType) -> Self:
+        self = super().__new__(cls, fn)
+        functools.update_wrapper(self, fn, updated=())
+        self.scripted, self.name, self.written = scripted, name, fn
+        self._method, self._guard = _Method(scripted, name, fn), None
+        # A call in progress only borrows what the `partial` holds.
+        self._first_step = self._look_up_and_call
+        self.__setstate__((self._first_step, (), None, vars(self)))
+        return self
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        cls, name, fn = self._place  # one read, since this runs at each call
         if instance is None:
-            return getattr(super(cls, owner), name)
-        found = getattr(super(cls, instance), name)
-        is_ours = type(found) is MethodType and found.__func__ is fn
-        return MethodType(self, instance) if is_ours else found
+            return getattr(super(self.scripted.cls, owner), self.name)
+        found = getattr(super(self.scripted.cls, instance), self.name)
+        is_ours = type(found) is MethodType and found.__func__ is self.written
+        return MethodType(self._method, instance) if is_ours else found
+
+    def _look_up_and_call(self, instance: object, /, *args: Any, **kwargs: Any) -> Any:
+        """Later calls skip this, until the class of the receiver or one of its bases changes."""
+        if not self._guard and self.scripted.options.optimize:
+            with COMPILER:
+                self._guard = self._guard or ClassGuard(self.name, self._method, self._first_step)
+                self.__setstate__((self._guard.builtin, (), None, vars(self)))
+                self._guard.serve(self)
+        version = ClassGuard.version_of(cls := type(instance))
+        if super_member(cls, self.name, self.scripted.cls) is not self.written:
+            return self.__get__(instance)(*args, **kwargs)
+        if self._guard:
+            self._guard.let_pass(version)
+        return self._method(instance, *args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _InheritedMethod, (self.scripted, self.name, self.written)
+
+
+for _class in (_Method, _DecoratedMethod, _OverloadedMethod, _InheritedMethod):
+    call_without_binding(_class)
+inherit_vectorcall(_InheritedMethod)
+bind_as_function(ScriptMember)  # a class method binds it at each call
 
 
 class _StaticMethod(_Member, staticmethod):  # type: ignore[type-arg]

@@ -117,6 +117,68 @@ def test_a_replaced_method_takes_effect(monkeypatch):
     assert model.twice(1) == "new"
 
 
+def test_an_inherited_method_runs_no_python_until_a_base_changes():
+    class Base:
+        def run(self, x):
+            return x + 1
+
+    @script
+    class Derived(Base):
+        pass
+
+    class Other(Base):
+        run = str
+
+    class Both(Derived, Other):
+        pass
+
+    model, events = Derived(), []
+    assert [model.run(1), model.run(x=1), Both().run(1), model.run(1)] == [2, 2, "1", 2]
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    model.run(1)
+    sys.setprofile(None)
+    assert "call" not in events
+    bound, Base.run = model.run, lambda self, x: -x
+    results = model.run(1), bound(1)
+    assert results == (-1, 2)
+
+
+def test_what_is_assigned_to_a_member_reaches_its_function():
+    @script(optimize=False)
+    class Model:
+        @staticmethod
+        def scale(x, by=2):
+            return x * by + Model.scale.offset
+
+    Model.scale.offset = 1
+    assert Model.scale(1) == 3
+    Model.scale.__defaults__ = (5,)
+    assert Model.scale(1) == 6
+
+
+def test_a_table_of_overloads_holds_for_calls_from_python():
+    @script(optimize=False)
+    class Model:
+        __overloads__ = {"kind": ["of_int", "of_str"]}  # noqa: RUF012
+
+        def of_int(self, x: int):
+            return "int"
+
+        def of_str(self, x: str):
+            return "str"
+
+        def both(self):
+            return self.kind(1), self.kind("a")
+
+    class Loud(Model):
+        def of_str(self, x: str):
+            return "STR"
+
+    assert Model().both() == Model.both(Model()) == ("int", "str")
+    assert Loud().both() == Loud.both(Loud()) == ("int", "STR")
+    assert Model.kind(Model(), 1) == "int"
+
+
 def test_copies_archives_and_traces_take_an_instance():
     model, file = Smoother(0.5), io.BytesIO()
     recursive.save(model, file)

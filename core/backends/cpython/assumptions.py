@@ -8,10 +8,29 @@ again, and anything else is put to Python.
 from __future__ import annotations
 
 from recursive.core.backends.cpython import fields
+from recursive.core.backends.cpython.entry_points import ClassGuard
 from recursive.core.backends.cpython.tables import TableItem, Word
 from recursive.core.backends.llvm import abi
-from recursive.core.backends.llvm.emit import I32, I64, Index, Local, Pointer, Reg
-from recursive.core.backends.llvm.runtime import Runtime, helper, length_of, tuple_item
+from recursive.core.backends.llvm.emit import (
+    I32,
+    I64,
+    POINTER,
+    Index,
+    Local,
+    Pointer,
+    Reg,
+    llvm_type,
+    new_function,
+)
+from recursive.core.backends.llvm.linker import Linked
+from recursive.core.backends.llvm.runtime import (
+    Builtin,
+    Runtime,
+    class_of,
+    helper,
+    length_of,
+    tuple_item,
+)
 from recursive.core.ops import python
 
 
@@ -62,6 +81,26 @@ def _still_hold(rt: Runtime, table: Pointer) -> Reg:
                 rt.give_if(~found.eq(tuple_item(values, k)), 0)
             seen.store(version)
     return rt.constant(1, I32)
+
+
+def emit_class_guard() -> list[Linked]:
+    """The code of a `ClassGuard`: the way in for a builtin, and that for a `partial` of one."""
+    rt = Builtin("class_guard", ClassGuard)  # which stands for each guard's own tuple
+    version, passed, otherwise = (tuple_item(rt.object(ClassGuard), i) for i in range(3))
+    with rt.when(rt.count > 0, likely=True):
+        found = class_of(rt.arguments.load_pointer()).number_at(abi.PyType.VERSION)
+        with rt.when(found.eq(version.pointer_at(abi.NdArray.DATA, I64).load()), likely=True):
+            rt.give(rt.pass_on(passed))
+    rt.give(rt.pass_on(otherwise))
+
+    guard, types = rt.function, [POINTER, POINTER, llvm_type(I64), POINTER]
+    from_partial = new_function(rt.module, "partial", POINTER, types, is_internal=False)
+    with rt.writing(from_partial):
+        partial, arguments, _, keywords = (Pointer(rt, it, I64) for it in from_partial.args)
+        table = partial.pointer_at(abi.Partial.FUNCTION).pointer_at(abi.PyBuiltin.SELF)
+        count = Reg(rt, from_partial.args[2], I64) & abi.ARGUMENT_COUNT
+        rt.give(rt.call(guard.name, table, arguments, count, keywords))
+    return rt.module.load(guard, from_partial)
 
 
 def _words(table: Pointer) -> Pointer:

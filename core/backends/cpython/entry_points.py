@@ -69,9 +69,7 @@ class Trampoline:
 
     def serve(self, partial: functools.partial[Any]) -> None:
         """Give a quicker way in to a `partial` of `builtin`, which may hold only a receiver."""
-        code, field = _trampoline()[1], id(partial) + abi.Partial.VECTORCALL
-        abi.set_word(field, code.address)
-        code.keep_up_to_date(partial, field)
+        _serve(partial, _trampoline()[1])
 
     def open(self, otherwise: Callable[..., Any], definition: Assumptions) -> None:
         """Start again, with no target. Call it before the first call."""
@@ -95,6 +93,37 @@ class Trampoline:
             self._state[StateItem.PARAMETERS] = (*fixed, *parameters)
             self._numbers[: Number.PASSED_CLASSES] = len(fixed), len(fixed) + by_position, *matcher
             self._state[StateItem.TARGET] = target
+
+
+class ClassGuard:
+    """Calls `passed` if the class of the first argument has a known version, and else `otherwise`.
+
+    A version belongs to one class, and ends at any change to that or to a base.
+    """
+
+    def __init__(
+        self, name: str, passed: Callable[..., Any], otherwise: Callable[..., Any]
+    ) -> None:
+        self._version = np.full(1, abi.NEVER, np.int64)
+        self.builtin = _class_guard()[0].builtin(name, (self._version, passed, otherwise))
+
+    def serve(self, partial: functools.partial[Any]) -> None:
+        """Give a quicker way in to a `partial` that holds just `builtin`."""
+        _serve(partial, _class_guard()[1])
+
+    @staticmethod
+    def version_of(cls: type) -> int:
+        """Take it before looking at the class, which another thread may change."""
+        type.__getattribute__(cls, "__sizeof__")  # a look-up gives it a version, if it can
+        return abi.word_at(id(cls) + abi.PyType.VERSION) or abi.NEVER
+
+    def let_pass(self, version: int) -> None:
+        self._version[0] = version
+
+
+def _serve(partial: functools.partial[Any], code: Linked) -> None:
+    abi.set_word(field := id(partial) + abi.Partial.VECTORCALL, code.address)
+    code.keep_up_to_date(partial, field)
 
 
 FALLBACK, ON_EXIT, METER = range(3)
@@ -208,6 +237,16 @@ def _trampoline() -> Sequence[Linked]:
         return trampoline.emit()
 
     return stored("trampoline", emit)
+
+
+@functools.cache
+def _class_guard() -> Sequence[Linked]:
+    def emit() -> list[Linked]:
+        from recursive.core.backends.cpython import assumptions
+
+        return assumptions.emit_class_guard()
+
+    return stored("class guard", emit)
 
 
 def stored(name: str, emit: Callable[[], Sequence[Linked]]) -> Sequence[Linked]:

@@ -49,6 +49,7 @@ class PyType(enum.IntEnum):
     WEAK_REFERENCES = 208
     """The offset of their list in an instance, or 0."""
     NEXT = 224
+    DESCRIPTOR_GET = 272
     DESCRIPTOR_SET = 280
     DICT = 288
     """Its offset in an instance, or 0 if there is none."""
@@ -194,6 +195,12 @@ def new_builtin(
 def call_without_binding(cls: type) -> None:
     """Let Python call an instance that it finds in a class as it does a function, with `self`."""
     ctypes.c_ulong.from_address(id(cls) + PyType.FLAGS).value |= _METHOD_DESCRIPTOR
+
+
+def bind_as_function(cls: type) -> None:
+    """For a class whose `__get__` does just what a function's does. Python then skips it."""
+    binder = word_at(id(type(bind_as_function)) + PyType.DESCRIPTOR_GET)
+    set_word(id(cls) + PyType.DESCRIPTOR_GET, binder)
 
 
 def inherit_vectorcall(cls: type) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable
@@ -98,11 +99,21 @@ def _trace(target: Any, examples: tuple[Any, ...], optimize: bool) -> Any:
     if is_model_class(type(target)):
         return _trace_method(session, target, *main_method(target), examples)
     # A compiled function is traced along. Its gradient wraps nothing, and is called as it is.
-    fn = getattr(target, "__wrapped__", target) if isinstance(target, Scripted) else target
+    fn: Any = getattr(target, "__wrapped__", target) if isinstance(target, Scripted) else target
     name = getattr(fn, "__qualname__", type(fn).__name__)
     scripted = session.methods.function(_record(fn, name, examples, is_method=False).function)
     scripted.compile()
+    with contextlib.suppress(TypeError, ValueError):  # it is written in C
+        vars(scripted)["__signature__"] = _signature_up_to(inspect.signature(fn), scripted)
     return scripted
+
+
+def _signature_up_to(original: inspect.Signature, traced: ScriptCallable) -> inspect.Signature:
+    """That of the trace, which takes only what the example gave, with the original's hints."""
+    own, written = inspect.signature(traced).parameters.values(), original.parameters
+    return original.replace(
+        parameters=[it.replace(annotation=written.get(it.name, it).annotation) for it in own]
+    )
 
 
 def main_method(model: object) -> tuple[str, Callable[..., Any]]:

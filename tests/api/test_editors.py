@@ -80,6 +80,7 @@ def test_signatures():
     assert inspect.signature(fast.shift) == inspect.signature(model.shift)
     assert inspect.signature(fast) == inspect.signature(model.forward)
     assert inspect.signature(recursive.script(double)) == inspect.signature(double)
+    assert inspect.signature(recursive.trace(double, (1,))) == inspect.signature(double)
     assert inspect.signature(recursive.freeze(fast)) == inspect.signature(model.forward)
     assert str(inspect.signature(recursive.grad(model))) == "(x: float, gain: int = 2)"
     assert str(inspect.signature(recursive.trace(model, (1.0, 2)))) == "(x, gain=2)"

@@ -22,6 +22,7 @@ from recursive.core.declarations import parsed
 from recursive.core.objects.checkers import behind_checkers
 from recursive.core.objects.introspection import captured_by, functions_in, weakly_cached
 from recursive.core.objects.mro import class_member, own_members
+from recursive.core.objects.prompts import typed_texts
 from recursive.core.objects.sources import Definition
 from recursive.core.objects.stored import OVERLOADS, ClassCache, stored_in
 from recursive.core.support.errors import ArgumentError, CompileError
@@ -123,6 +124,8 @@ def _text_of(fn: FunctionType) -> str:
     code = fn.__code__
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename, fn.__globals__)
+    if not lines:
+        return "".join(typed_texts(code))
     return "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))
 
 

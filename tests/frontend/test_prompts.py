@@ -5,6 +5,8 @@ import sys
 import sysconfig
 from types import SimpleNamespace
 
+import pytest
+
 import recursive
 
 TEXT = """\
@@ -26,6 +28,8 @@ def test_a_timed_cell(monkeypatch):
     exec(compile(TEXT, "<timed exec>", "exec"), names := {"__name__": "__main__"})
     fast = recursive.script(names["Gain"]())
     assert fast(3) == 6
+    with pytest.raises(recursive.ArgumentError, match="is a constant"):
+        fast.gain = 3
 
 
 def test_a_prompt_whose_namespace_has_a_file_of_the_standard_library(monkeypatch):

@@ -102,7 +102,7 @@ class Sequential(ModuleList):
         raise _no_attribute(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if _is_public(self, name) and name in self._stage_names:
+        if _is_public(self, name) and name in self._stage_names and name not in vars(self):
             self[name] = value
         else:
             super().__setattr__(name, value)
@@ -193,7 +193,11 @@ class ModuleDict(Module):
         raise _no_attribute(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if _is_public(self, name) and name in getattr(self, "_items", ()):
+        if (
+            _is_public(self, name)
+            and name in getattr(self, "_items", ())
+            and name not in vars(self)
+        ):
             self._items[name] = value
         else:
             super().__setattr__(name, value)

@@ -204,3 +204,12 @@ def test_an_argument_that_has_only_forward_can_be_called():
     assert recursive.grad(lambda it: it.forward(x).sum())(layer) == {"weight": 1}
     with pytest.raises(TypeError, match="not callable"):
         script(apply, optimize=False)(OnlyForward(), x)
+
+
+def test_an_attribute_that_hides_an_entry_is_the_one_assigned():
+    heads = ModuleDict()
+    heads.left = 1
+    heads["left"] = OnlyForward()
+    for model in (script(heads), heads):
+        model.left = 2
+        assert model.left == 2 and isinstance(model["left"], OnlyForward)

@@ -11,8 +11,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import DYNAMIC, FLOAT, Array, Instance, Type
 from recursive.core.autodiff import ops
@@ -20,6 +18,7 @@ from recursive.core.autodiff.activity import Activity
 from recursive.core.autodiff.memory import is_list_op
 from recursive.core.autodiff.ops import is_floating, is_object, origin_of
 from recursive.core.ir import Block, Graph, Node, Op, Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import arrays, control, objects, python
 from recursive.core.passes.building import NodeBuilder
 from recursive.core.support.errors import GradientError

@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from types import FunctionType
 from typing import Any, NoReturn, TypeVar
 
-import numpy as np
-
 from recursive.annotations.declared import describe as describe_object
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DYNAMIC, INT, Array, Instance, Scalar
@@ -20,6 +18,7 @@ from recursive.core.base.function import Function
 from recursive.core.base.profile import Profile
 from recursive.core.frontend.source import place_of
 from recursive.core.ir import Effect, Graph, Node, Op, Span, Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.objects.directives import Marked
 from recursive.core.objects.gradients import (
     CUT_GRADIENTS,

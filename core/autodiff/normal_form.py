@@ -8,8 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.join import members
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL, DYNAMIC, FLOAT, INT, Array, Scalar, Type, Union
@@ -22,6 +20,7 @@ from recursive.core.autodiff.forward import VisibleEffects
 from recursive.core.autodiff.memory import ArrayAliases
 from recursive.core.autodiff.prologue import Prologue, find_picked_parameters
 from recursive.core.ir import Block, Graph, Node, Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import arrays, checks, control, objects, python, routines
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.passes.building import NodeBuilder

@@ -9,10 +9,9 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from recursive.annotations.types import Array, Scalar
 from recursive.core.ir import Block, Effect, Node, Op, Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import arrays, objects
 
 RESULT = Op("result", Effect.JUMPS | Effect.CAPTURES)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.join import is_subtype
 from recursive.annotations.types import Array, Singleton, Type
 from recursive.core.analysis import queries
@@ -15,6 +13,7 @@ from recursive.core.autodiff.capture import Capture
 from recursive.core.autodiff.runtime import contents, guards
 from recursive.core.autodiff.spelling import OBJECT_FUNCTIONS
 from recursive.core.ir import Graph, Node, Op, Span, Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import checks, control, objects
 from recursive.core.ops.elementwise import Elementwise
 from recursive.core.ops.python import UNBOUND

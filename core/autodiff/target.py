@@ -13,14 +13,13 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.layout import Layout
 from recursive.annotations.signatures import bind
 from recursive.annotations.types import Array, Instance, Scalar
 from recursive.core.autodiff.ops import LIMIT, SILENCE
 from recursive.core.autodiff.runtime.numerics import silence
 from recursive.core.ir import Node, Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.library.facts import Fact
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.gradients import limit_order, past_highest_order

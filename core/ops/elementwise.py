@@ -13,10 +13,9 @@ from collections.abc import Callable
 from dataclasses import field
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Effect, Op
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import gradient_rules as grads
 from recursive.core.ops import onnx_rules as onnx
 from recursive.core.ops import scalar_rules as rules

@@ -11,10 +11,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Effect, Op
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops.gradient_rules import Partials, Term, Vjp, summed_to
 
 

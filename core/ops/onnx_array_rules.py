@@ -7,8 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops.onnx_rules import Onnx
 from recursive.core.ops.onnx_tensors import (
     F64,

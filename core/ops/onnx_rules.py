@@ -12,8 +12,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops.onnx_tensors import OnnxBuilder, Tensor
 
 Onnx = Callable[..., Any]

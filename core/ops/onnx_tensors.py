@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import Any, Protocol, TypeAlias
 
-import numpy as np
-
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DType
+from recursive.core.library import shipped_numpy as np
 
 Size: TypeAlias = "int | Tensor"
 Operand: TypeAlias = "Tensor | float | Sequence[Size]"

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from dataclasses import field
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.lazy_dataclasses import dataclass
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import gradient_rules
 from recursive.core.ops import onnx_array_rules as onnx
 from recursive.core.ops.onnx_rules import Onnx

@@ -12,9 +12,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Protocol, Self, TypeVar
 
-import numpy as np
-
 from recursive.annotations.types import DType
+from recursive.core.library import shipped_numpy as np
 
 _BOOL, _I32, _I64, _U8, _U64, _F64 = map(np.dtype, ("?", "i4", "i8", "u1", "u8", "f8"))
 

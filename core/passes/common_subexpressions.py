@@ -16,13 +16,12 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Hashable, Sequence
 
-import numpy as np
-
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Scalar, Singleton
 from recursive.core.analysis import heap_effects, queries
 from recursive.core.analysis.aliases import Aliases
 from recursive.core.ir import Block, Effect, Graph, Node, Trait, Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import arrays, checks, control, objects
 
 _UNREPEATABLE = Effect.WRITES | Effect.WRITES_HEAP | Effect.CAPTURES | Effect.JUMPS

@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from recursive.core.library import shipped_numpy as np
 from recursive.core.library.facts import Fact
 
 

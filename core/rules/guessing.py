@@ -12,10 +12,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.types import DYNAMIC
 from recursive.core.ir import Node
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import python
 from recursive.core.rules import Context, Symbol, Unsupported, python_calls, registry
 from recursive.core.rules.python.generic_ops import spread_arguments

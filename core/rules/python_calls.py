@@ -22,14 +22,13 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.join import join
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DYNAMIC, INT, Array, Instance, Scalar, Union
 from recursive.annotations.values import type_of
 from recursive.core.analysis.liveness import ResumeAt
 from recursive.core.ir import Attributes, Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.library.facts import Fact
 from recursive.core.ops import objects, routines
 from recursive.core.rules import Context, Symbol, Unsupported, registry

@@ -18,11 +18,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
 from typing import Any, TypeVar
 
-import numpy as np
-
 from recursive.annotations.identity import is_compiled_function
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.library.facts import Fact, find
 from recursive.core.objects.libraries import is_library, user_bases
 from recursive.core.objects.mro import own_members

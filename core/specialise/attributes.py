@@ -9,11 +9,10 @@ import types
 import weakref
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.types import BOOL, Instance
 from recursive.core.declarations import constants_of, declared_overloads
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.objects.directives import Marked, Scripted, ScriptedObject
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import ABSENT, class_member, super_member

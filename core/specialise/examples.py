@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from recursive.annotations.types import Array, Scalar
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.specialise import sequences, symbols
 from recursive.core.specialise.context import Context
 from recursive.core.specialise.outcomes import Unsupported

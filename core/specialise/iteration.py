@@ -14,12 +14,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.values import type_of
 from recursive.core.analysis import queries
 from recursive.core.ir import Node, Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.objects.mro import class_member
 from recursive.core.ops import checks, control, routines
 from recursive.core.specialise import attributes, calls, dicts, sequences, symbols

@@ -14,14 +14,13 @@ import types
 from collections.abc import Hashable, Sequence, Sized
 from typing import Any, Protocol, cast
 
-import numpy as np
-
 from recursive.annotations.join import MAX_UNION_MEMBERS, join, members
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Array, Instance, Singleton, Type
 from recursive.annotations.values import type_of
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.profile import Item, Profile
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.objects.array_subclasses import (
     Subclassed,
     are_ordinary_alike,

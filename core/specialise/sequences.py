@@ -12,13 +12,12 @@ import operator
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 
-import numpy as np
-
 from recursive.annotations.types import DYNAMIC, INT, Instance, Scalar, Type
 from recursive.annotations.values import INT_RANGE
 from recursive.core.analysis.queries import operands
 from recursive.core.base.profile import Item
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import arrays, control, objects, python
 from recursive.core.specialise import symbols
 from recursive.core.specialise.builder import Size, as_symbol

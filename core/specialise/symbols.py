@@ -13,8 +13,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeGuard
 
-import numpy as np
-
 from recursive.annotations.join import members
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import (
@@ -29,6 +27,7 @@ from recursive.annotations.types import (
 )
 from recursive.annotations.values import is_machine_dtype, type_of
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.objects.array_subclasses import Subclassed
 from recursive.core.objects.instances import look_up
 from recursive.core.objects.libraries import is_large_library

@@ -1,6 +1,7 @@
 """How rules are declared, and in what form they get their arguments."""
 
 import functools
+import runpy
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import recursive
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy
 from recursive.core.rules import Size, Symbol, registry, rule, rulebook
 from recursive.core.rules.numpy.terms import Term
 from recursive.core.specialise.symbols import Known, is_array
@@ -45,6 +47,25 @@ def test_function_that_was_replaced_before_the_rules_loaded_gets_no_rule(monkeyp
         rule(np.tril)(ours)
         x = np.ones((2, 2))
         np.testing.assert_array_equal(recursive.script(lambda x: np.tril(x))(x), np.tril(x))
+
+
+def test_rule_that_is_written_with_a_patched_function_keeps_the_original(monkeypatch):
+    def both(x):
+        return np.average(x), np.mean(x)
+
+    monkeypatch.setattr(np, "mean", np.max)
+    x = np.array([1.0, 2.0, 6.0])
+    assert recursive.script(both, require_native=True)(x) == both(x) == (3, 6)
+
+
+def test_rules_that_load_after_a_patch_get_the_originals(monkeypatch):
+    originals = np.mean, np.tril, np.abs, np.linalg.inv
+    monkeypatch.setattr(np, "mean", np.nanmean)
+    monkeypatch.setattr(np, "tril", lambda x: x)
+    monkeypatch.setattr(np, "abs", np.fabs)
+    monkeypatch.setattr(np.linalg, "inv", np.linalg.pinv)
+    late = runpy.run_path(shipped_numpy.__file__)
+    assert (late["mean"], late["tril"], late["abs"], late["linalg"].inv) == originals
 
 
 def test_annotations_convert_arguments_and_no_result_is_none():

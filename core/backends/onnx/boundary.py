@@ -10,8 +10,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.declared import describe
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, DType, Scalar
@@ -40,6 +38,7 @@ from recursive.core.backends.onnx.values import (
 )
 from recursive.core.base import profile
 from recursive.core.ir import Span
+from recursive.core.library import shipped_numpy as np
 from recursive.core.objects.instances import instance_dict, slot_descriptors
 from recursive.core.objects.mro import definitions
 from recursive.core.ops.onnx_array_rules import any_of

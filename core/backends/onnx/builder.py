@@ -8,12 +8,11 @@ from contextlib import contextmanager
 from dataclasses import field
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import DType
 from recursive.core.backends.onnx import folding
 from recursive.core.ir import Span
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops.onnx_tensors import (
     BOOL,
     I64,

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.types import DType
 from recursive.core.analysis.ranges import interval_of
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops.onnx_tensors import HIGHEST, I64, LOWEST, Tensor
 
 EXACT: dict[str, Callable[..., Any]] = {

@@ -10,8 +10,6 @@ from dataclasses import field
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from recursive.annotations.join import join
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Scalar, Type
@@ -20,6 +18,7 @@ from recursive.core.backends.onnx.builder import ModelBuilder, TensorType
 from recursive.core.backends.onnx.values import Cell, Group, Item, List, Object, Refusal, View
 from recursive.core.base import profile
 from recursive.core.ir import Span
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops.onnx_tensors import Tensor
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise import heap

@@ -12,8 +12,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.types import Array, Instance, Scalar, Singleton, Type
 from recursive.core.analysis import queries
 from recursive.core.backends.onnx.builder import TensorType
@@ -38,6 +36,7 @@ from recursive.core.backends.onnx.values import (
 )
 from recursive.core.base import profile
 from recursive.core.ir import Node, Op
+from recursive.core.library import shipped_numpy as np
 from recursive.core.objects.mro import written_form
 from recursive.core.ops import arrays, objects, python, tensors
 from recursive.core.ops.onnx_tensors import BOOL, Tensor

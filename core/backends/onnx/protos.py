@@ -9,12 +9,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import IO, Any
 
-import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from recursive.core.backends.onnx.builder import ModelBuilder, Operation, Subgraph
 from recursive.core.backends.onnx.values import Refusal
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops.onnx_tensors import Tensor
 from recursive.core.support.reachable import reachable
 

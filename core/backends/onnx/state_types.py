@@ -15,14 +15,13 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import FLOAT, INT, Array, DType, Scalar
 from recursive.annotations.values import type_of
 from recursive.core.backends.onnx import folding
 from recursive.core.backends.onnx.builder import ModelBuilder
 from recursive.core.backends.onnx.values import Refusal
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops.onnx_tensors import Tensor
 
 Forms = list[tuple[object, Tensor]]

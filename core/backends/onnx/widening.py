@@ -11,14 +11,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-import numpy as np
-
 from recursive.annotations.types import Array, Scalar, Type
 from recursive.core.backends.onnx.boundary import Translation, Trial
 from recursive.core.backends.onnx.builder import Operation
 from recursive.core.backends.onnx.outside import Interface
 from recursive.core.backends.onnx.state_types import ONE_TYPE, dense, sources_of
 from recursive.core.ir import Node
+from recursive.core.library import shipped_numpy as np
 from recursive.core.library.facts import Fact
 from recursive.core.ops import python
 from recursive.core.ops.onnx_tensors import Tensor

@@ -14,10 +14,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 
-import numpy as np
-
 from recursive.annotations.types import DType
 from recursive.core.ir import Block, Graph, Op, Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import arrays, elementwise, routines, tensors
 from recursive.core.rules.numpy import joins, sorting, views
 from recursive.core.rules.numpy.operands import in_order

@@ -7,13 +7,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.join import members
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import FLOAT, INT, DType, Scalar
 from recursive.annotations.values import NUMPY_SCALARS
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import tensors
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, operands, ufuncs, views

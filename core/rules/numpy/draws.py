@@ -9,10 +9,10 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 
-import numpy as np
 from numpy.random import Generator, RandomState
 
 from recursive.annotations.types import BOOL, FLOAT, INT, Scalar
+from recursive.core.library import shipped_numpy as np
 from recursive.core.library.c_routines import stream_layout
 from recursive.core.ops import routines
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule

@@ -13,12 +13,11 @@ import string
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops.reductions import SUM
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, rule
 from recursive.core.rules.numpy import indexing, matrices, operands, ufuncs, views

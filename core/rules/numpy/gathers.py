@@ -13,14 +13,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.layout import Layout
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import BOOL, Array
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.analysis.queries import allocates_array
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import arrays, tensors
 from recursive.core.rules import Context, Size, Symbol, Unsupported, is_default
 from recursive.core.rules.numpy import indexing, operands, terms, ufuncs, views

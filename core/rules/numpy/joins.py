@@ -6,10 +6,9 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from recursive.annotations.types import DType
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import tensors
 from recursive.core.ops.arrays import REMAP
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule

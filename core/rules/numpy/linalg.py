@@ -14,10 +14,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.types import BOOL, DType, Scalar
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.library.c_routines import lapack
 from recursive.core.ops import elementwise, routines
 from recursive.core.ops.reductions import ANY, MAX, MIN, SUM, Reduction

@@ -6,12 +6,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
+from numpy.typing import NDArray
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import Array, Scalar
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import arrays, elementwise, kernels
 from recursive.core.ops.reductions import ALL, SUM
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
@@ -46,7 +47,7 @@ def matmul(cx: Context, x1: Symbol, x2: Symbol, /) -> Value:
     return ir.new_array(arrays.MATMUL, inputs, dtype, sizes, order)
 
 
-def _batch_product(a: np.typing.NDArray[np.generic], b: np.typing.NDArray[np.generic]) -> object:
+def _batch_product(a: NDArray[np.generic], b: NDArray[np.generic]) -> object:
     """Has the memory order of the batch axes of `a @ b`."""
     return np.multiply(*(x[..., 0, 0] if x.ndim > 1 else x[0] for x in (a, b)))
 

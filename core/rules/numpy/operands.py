@@ -7,12 +7,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
-import numpy as np
-
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL, FLOAT, INT, Array, DType, Scalar
 from recursive.annotations.values import INT_RANGE, is_machine_dtype
 from recursive.core.ir import Attributes, Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import arrays, elementwise, scalar_rules
 from recursive.core.ops.reductions import ALL
 from recursive.core.rules import Context, Size, Symbol, Unsupported

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.layout import Layout
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import creation, indexing, joins, operands, views
 from recursive.core.rules.numpy.operands import as_array, as_sizes, copy, dtype_of, empty, order_of

@@ -6,9 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import tensors
 from recursive.core.ops.reductions import ALL, ANY, ARGMAX, ARGMIN, MAX, MIN, PROD, SUM, Reduction
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.types import BOOL, FLOAT, INT
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops.reductions import ALL
 from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy.operands import as_operand, copy, dtype_of, in_order, order_of

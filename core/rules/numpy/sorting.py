@@ -10,10 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.types import DType
 from recursive.core.ir import Attributes, Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.library.c_routines import sorter
 from recursive.core.ops import tensors
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule

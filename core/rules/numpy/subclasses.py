@@ -19,14 +19,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.layout import Layout
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Instance
 from recursive.core.analysis import array_finalize
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.ir import Graph, Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.objects.array_subclasses import Subclassed, own_bases
 from recursive.core.objects.directives import Marked
 from recursive.core.objects.mro import class_member

@@ -13,10 +13,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.types import DType
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops.reductions import ALL, Reduction
 from recursive.core.rules import Context, Size, Symbol, Unsupported
 from recursive.core.rules.numpy import indexing, ufuncs

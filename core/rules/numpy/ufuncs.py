@@ -6,10 +6,9 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.types import BOOL, Array, DType, Scalar
 from recursive.core.ir import Attributes, Op, Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import arrays, elementwise, python
 from recursive.core.ops.reductions import ANY, ARGMAX, ARGMIN, SUM, Reduction
 from recursive.core.rules import Context, Symbol, Unsupported, WrongForm, is_default, rule

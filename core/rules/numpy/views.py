@@ -7,13 +7,13 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from recursive.annotations.layout import Layout
 from recursive.annotations.types import BOOL
 from recursive.core.analysis.aliases import viewed_array
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import arrays
 from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, is_default, rule
 from recursive.core.rules.numpy import indexing, operands

@@ -8,9 +8,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations.types import BOOL, FLOAT, INT, Scalar
+from recursive.core.library import shipped_numpy as np
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.ops import elementwise, python
 from recursive.core.rules import Context, Symbol, Unsupported, rule

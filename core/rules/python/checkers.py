@@ -14,14 +14,13 @@ from collections.abc import Collection, Mapping, Sequence
 from inspect import Parameter
 from typing import Any
 
-import numpy as np
-
 from recursive.annotations import declared as types
 from recursive.annotations.declared import ANYTHING, Declared, arrays_in
 from recursive.annotations.shapes import Name, evaluate
 from recursive.annotations.signatures import bind
 from recursive.core.declarations.checked import Checker, check_arguments, check_result, is_compiled
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.rules import Context, Size, Symbol, Unsupported, rule
 from recursive.core.specialise import iteration, symbols
 from recursive.core.specialise.symbols import Built, Known, class_of

@@ -6,12 +6,11 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from recursive.core.analysis.liveness import ResumeAt, free_values, leaves
 from recursive.core.analysis.trip_counts import count_trips
 from recursive.core.datamodel.objects import reads_mode
 from recursive.core.ir import Node, Op
+from recursive.core.library import shipped_numpy as np
 from recursive.core.ops import control, python
 from recursive.core.rules import Context, Symbol, Unsupported, python_calls
 from recursive.core.rules.into_python import pulling

@@ -8,11 +8,10 @@ import operator as std
 import types
 from collections import deque
 
-import numpy as np
-
 from recursive.annotations.join import members
 from recursive.annotations.types import BOOL, FLOAT, INT, Instance, Singleton, Union
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.objects.directives import ScriptedObject
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import class_member

@@ -5,11 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-import numpy as np
-
 from recursive.annotations.join import members
 from recursive.annotations.types import Scalar
 from recursive.core.ir import Value
+from recursive.core.library import shipped_numpy as np
 from recursive.core.objects.libraries import is_library
 from recursive.core.rules import Context, Size, Symbol, Unsupported, rule
 from recursive.core.rules.numpy import indexing, joins, subclasses

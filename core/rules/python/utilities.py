@@ -8,9 +8,8 @@ import time
 import types
 import typing
 
-import numpy as np
-
 from recursive.annotations.types import FLOAT, INT
+from recursive.core.library import shipped_numpy as np
 from recursive.core.objects import directives
 from recursive.core.objects.gradients import limit_order
 from recursive.core.ops import objects

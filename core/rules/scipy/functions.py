@@ -6,8 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from recursive.core.library import shipped_numpy as np
 from recursive.core.library.facts import find
 from recursive.core.ops import elementwise
 from recursive.core.ops.reductions import MAX

@@ -18,6 +18,7 @@ from recursive.core.objects.directives import Floors, is_ignored, is_unused
 from recursive.core.objects.libraries import is_generated, is_large_library, is_library
 from recursive.core.objects.stored import Policy, stored_in
 from recursive.core.support.locking import COMPILER, on_demand
+from recursive.core.support.sealed import Custody
 from recursive.core.support.stack import deep_stack
 
 if TYPE_CHECKING:
@@ -76,6 +77,7 @@ class Program:
         self.packages: set[str] = set()
         """Those that its code has been compiled from, here or by the process that stored it."""
         self.meter, self.is_metered = Meter(), on_compile is not None
+        self.custody = Custody()
         self.entries: set[CodeType] = set()
         """The code of the functions that Python calls."""
         self._plain: tuple[int, set[CodeType]] = -1, set()
@@ -196,6 +198,7 @@ class Program:
 
     def entry(self, callee: Any) -> Callable[..., Any]:
         """The compiled counterpart of any callable, as that is defined now."""
+        self.custody.end()
         self.see(callee.__self__ if type(callee) is MethodType else callee)
         compiled: Callable[..., Any] = self.callees.resolve(callee)
         return compiled

@@ -6,7 +6,7 @@ None changes how the code behaves in plain Python.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import CodeType, FrameType, FunctionType
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakSet
@@ -74,6 +74,8 @@ class ScriptedObject:
     """Python's handle on an object. Compiled code may use `__target__` in its place."""
 
     __slots__ = ("__reads__", "__record__", "__target__", "__writes__")
+    __seals__: ClassVar[Collection[Any]] = ()
+    """Those of its frozen weights. A model that has any has classes of handles of its own."""
     __record__: Any
     __target__: Any
     __reads__: dict[str, Any]

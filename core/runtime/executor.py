@@ -90,7 +90,7 @@ class Compilation:
             function.install(forwarding(function.graph, self._inner_cache(residual)))
 
     def _inner_cache(self, residual: Residual) -> PlanCache:
-        self._inner_caches.add(cache := PlanCache(residual, self.program.meter))
+        self._inner_caches.add(cache := PlanCache(residual, self.program))
         if self._is_popular:
             cache.skip_warm_up()
         return cache
@@ -136,11 +136,13 @@ class Entry(CallSlot):
         super().__init__(self._bind_and_run)
         self._compilation = compilation
         residual, shared, cases = compilation.for_entry(fn)
-        meter, floor = compilation.program.meter, self._floor(cases)
+        floor = self._floor(cases)
         program, self._disk = compilation.program, None
         if optimize and self._has_source and not program.sandbox:
             self._disk = DiskCache(fn, program, require_native)
-        self.cache = PlanCache(residual, meter, shared, floor, optimize, require_native, self._disk)
+        self.cache = PlanCache(
+            residual, program, shared, floor, optimize, require_native, self._disk
+        )
 
     def _floor(self, cases: Cases) -> Floor | None:
         """A generator's work is done after its call, and so would not be seen."""

@@ -19,7 +19,9 @@ class Plan:
         assumptions: Assumptions,
         has_subroutines: bool,
         digest: int,
+        lets_objects_out: bool,
     ) -> None:
+        self.lets_objects_out = lets_objects_out
         self.has_subroutines, self.digest = has_subroutines, digest
         self.name, self.native, self.assumptions = name, native, assumptions
         metrics.count_at_exit(name, "native calls", native.read_hits)
@@ -29,8 +31,10 @@ class Plan:
 
     def copy(self) -> Plan:
         """The same machine code, with its counters at zero."""
-        native = self.native.copy()
-        return Plan(self.name, native, self.assumptions, self.has_subroutines, self.digest)
+        return Plan(self.name, self.native.copy(), self.assumptions, *self._traits())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.name, self.native, self.assumptions, self.has_subroutines, self.digest)
+        return Plan, (self.name, self.native, self.assumptions, *self._traits())
+
+    def _traits(self) -> tuple[bool, int, bool]:
+        return self.has_subroutines, self.digest, self.lets_objects_out

@@ -21,8 +21,8 @@ import numpy as np
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.profile import Profile
+from recursive.core.base.program import Program
 from recursive.core.base.tracebacks import takes_over
-from recursive.core.base.trials import Meter
 from recursive.core.objects.kinds import Kinds, extent_of, outline_of
 from recursive.core.runtime import refusals
 from recursive.core.runtime.disk_cache import DiskCache
@@ -70,14 +70,15 @@ class PlanCache(CallSlot):
     def __init__(
         self,
         residual: Residual,
-        meter: Meter,
+        program: Program,
         shared: SharedCache | None = None,
         floor: Floor | None = None,
         optimize: bool = True,
         require_native: bool = False,
         disk: DiskCache | None = None,
     ) -> None:
-        self._meter, self._optimize, self._require_native = meter, optimize, require_native
+        self._meter, self._custody = program.meter, program.custody
+        self._optimize, self._require_native = optimize, require_native
         self._warms_up = residual.is_inner and not _has_loop(residual.graph)
         self.reset(residual, shared, floor, disk)
 
@@ -155,6 +156,7 @@ class PlanCache(CallSlot):
         if self._warms_up and self._other_calls < WARM_UP and not any(map(_is_large, arguments)):
             self._other_calls += 1
             self._meter.spent -= _EXPECTED_SAVING
+            self._custody.end()
             return self._residual.run(*arguments)
         if likely := next(self._prefetched, None):
             if (result := self._try_shared(likely, arguments)) is not _NO_FIT:
@@ -190,6 +192,7 @@ class PlanCache(CallSlot):
             return self.run(*arguments)
         if plan:
             return self._try_new(plan, arguments)
+        self._custody.end()
         if self._floor:
             return self._floor.run(self._residual, kinds, arguments)
         return self._residual.run(*arguments)
@@ -427,6 +430,8 @@ class PlanCache(CallSlot):
         self.run = head
 
     def _put_before(self, following: Callable[..., Any], plan: Plan) -> Callable[..., Any]:
+        if plan.lets_objects_out:
+            self._custody.end()
         plan.native.link(following, functools.partial(self._side_exit, plan), self._meter.saved)
         return plan.native.builtin
 
@@ -434,6 +439,7 @@ class PlanCache(CallSlot):
     def _side_exit(self, plan: Plan, resume: Callable[..., object], *arguments: object) -> object:
         """Resume in the base tier, and retire a plan that exits often. Raising does not count."""
         metrics.count(plan.name, "side exits")
+        self._custody.end()
         if plan.has_subroutines:
             self._stop_recursing()
         result = resume(*arguments)

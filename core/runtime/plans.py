@@ -8,6 +8,7 @@ import threading
 import zlib
 from collections.abc import Sequence
 
+from recursive.core.analysis.escapes import lets_objects_out
 from recursive.core.analysis.queries import all_nodes, with_subroutines
 from recursive.core.base.function import Function
 from recursive.core.base.profile import Profile
@@ -52,7 +53,14 @@ def build(result: Specialised, crossing: int | None = None) -> Plan:
     with metrics.timed(name, "machine code"):
         native = compile_graph(result.graph, crossing)
     _uncollected.set()
-    return Plan(name, native, result.assumptions, has_subroutines, digest(result.graph))
+    return Plan(
+        name,
+        native,
+        result.assumptions,
+        has_subroutines,
+        digest(result.graph),
+        lets_objects_out(result.graph),
+    )
 
 
 def _collect_last_plan() -> None:

@@ -97,6 +97,7 @@ def load_member(cx: Context, owner: Symbol, name: str) -> Symbol:
 
 def behind_handle(cx: Context, handle: Symbol) -> Symbol:
     """The object that a `ScriptModule` is on."""
+    cx.program.custody.take(class_member(class_of(handle), "__seals__"))
     found = load_member(cx, handle, "__target__")
     if not (isinstance(found, Value) and isinstance(found.type, Instance)):
         raise symbols.no_native_form("this scripted", handle)

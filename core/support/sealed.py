@@ -2,14 +2,16 @@
 
 A read-only flag is not enough, since anyone may set it again. NumPy refuses to do that for an
 array whose base offers no buffer. `np.add.at` and its like ignore the flag, so Python gets a weight
-only on loan, and each product packs it afresh for as long as some view of that loan lives.
+only on loan, and each product packs it afresh for as long as some view of that loan lives. Once
+Python may have had it in any other way, that goes on for good: see `Custody`.
 """
 
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterable
 from typing import Any
-from weakref import ref
+from weakref import WeakSet, ref
 
 import numpy as np
 
@@ -70,12 +72,45 @@ def on_loan(array: Array) -> Array:
     return _based_on(loan, array)
 
 
-def give_away(array: Array) -> None:
+def give_away(array: Any) -> None:
     """Python is to have this very array, so there is no telling when its last view goes."""
-    base = _base_of(array)
+    _break(_base_of(array))
+
+
+def _break(base: Seal) -> None:
     if ref(base) not in base._loans:
         base._loans.add(None)
         base._fresh.clear()
+
+
+def seals_of(values: Iterable[object]) -> list[Seal]:
+    return [_base_of(value) for value in values if is_sealed(value)]
+
+
+class Custody:
+    """The seals that one program's code can reach.
+
+    A view that was written and dropped leaves no trace, and nor does a read of `model.weight`. So
+    packed weights are trusted only until the program first lets Python have one of its objects.
+    """
+
+    def __init__(self) -> None:
+        self._seals: WeakSet[Seal] = WeakSet()
+        self._has_ended = False
+
+    def take(self, seals: Iterable[Seal]) -> None:
+        self._seals.update(seals)
+        if self._has_ended:
+            self._give_away()
+
+    def end(self) -> None:
+        if not self._has_ended:
+            self._has_ended = True
+            self._give_away()
+
+    def _give_away(self) -> None:
+        while self._seals:
+            _break(self._seals.pop())
 
 
 def _based_on(base: Seal, like: Array) -> Array:
@@ -97,7 +132,7 @@ def is_sealed(value: object) -> bool:
     return type(value) is np.ndarray and type(_base_of(value)) is Seal
 
 
-def _base_of(array: Array) -> Any:
+def _base_of(array: Any) -> Any:
     return array.base.base if type(array.base) is np.ndarray else array.base
 
 

@@ -19,15 +19,15 @@ from recursive.binding.conversion import Conversion, note_markers
 from recursive.containers import ModuleList
 from recursive.convert.object_graph import Share
 from recursive.core.objects.directives import Scripted
+from recursive.core.objects.finalisers import held_by
 from recursive.core.objects.instances import (
     PLAIN,
     attributes,
-    containers_in,
     is_module_class,
     items_in,
     nested_items,
 )
-from recursive.core.support.sealed import give_away, is_sealed, on_loan
+from recursive.core.support.sealed import give_away, is_sealed
 from recursive.markers import MarkedArray, protected, unmark
 from recursive.slots import Handle, ModuleRecord, Place
 from recursive.state.checks import check_assignment, check_changeable, check_rebindable
@@ -52,6 +52,7 @@ class Crossing:
         if cls is tuple:
             return _map_tuple(self.argument, value, depth)
         if issubclass(cls, Handle):
+            self._session.executor.program.custody.take(value.__seals__)
             value = value.__record__.target
         elif issubclass(cls, (Scripted, ContainerView)):
             return value.original
@@ -85,15 +86,11 @@ class Crossing:
         """Only converted objects become handles: one that a method has made is just a value."""
         cls, session = type(value), self._session
         if cls is tuple:
-            return _map_tuple(self.result, value, depth, session.plain_results)
+            return _map_tuple(self.result, value, depth)
         if cls in PLAIN:
-            return on_loan(value) if is_sealed(value) else value
+            return value
         if record := session.records.get(id(value)):
             return session.handle(record)
-        if session.plain_results is not PLAIN:
-            for items in map(items_in, containers_in(value)):
-                for array in filter(is_sealed, items) if np.ndarray in map(type, items) else ():
-                    give_away(array)
         if cls in VIEW_CLASSES:
             if not session.records.keys().isdisjoint(map(id, items_in(value))):
                 return self.attribute(value, None, "")
@@ -129,9 +126,9 @@ class Crossing:
             return session.methods.bind(value, owner.target)
         is_tuple = issubclass(cls, tuple) and (cls is tuple or hasattr(cls, "_make"))
         if not (is_tuple or cls in VIEW_CLASSES) or not depth:
-            return self._outward(value, record)
+            return self._bare(value, record)
         if not (_holds_modules(value) or (record and name in record.slots.frozen)):
-            return self._outward(value, record)
+            return self._bare(value, record)
         expose = partial(self._expose, record, name, open_views, depth - 1)
         if is_tuple:
             return tuple.__new__(cls, map(expose, value))
@@ -147,6 +144,12 @@ class Crossing:
             finally:
                 open_views.remove(id(value))
         return view
+
+    def _bare(self, value: Any, record: ModuleRecord[Session] | None) -> Any:
+        """Python gets the object itself, and so any frozen weight that it leads to."""
+        for array in filter(is_sealed, held_by([value]) if self._session.seals else ()):
+            give_away(array)
+        return self._outward(value, record)
 
     def assign(self, record: ModuleRecord[Session], name: str, value: Any) -> None:
         """Nothing changes until every check has passed."""
@@ -209,12 +212,11 @@ def _map_tuple(
     change: abc.Callable[[Any, int], Any],
     items: tuple[Any, ...],
     depth: int,
-    plain: frozenset[type] = PLAIN,
 ) -> Any:
     """The very same tuple, unless an item changes."""
     changed = None
     for index, item in enumerate(items):
-        if type(item) not in plain and depth and (new := change(item, depth - 1)) is not item:
+        if type(item) not in PLAIN and depth and (new := change(item, depth - 1)) is not item:
             changed = changed or list(items)
             changed[index] = new
     return items if changed is None else tuple(changed)

@@ -213,7 +213,7 @@ class Dispatcher:
             guards=self._fits,
             check=self._check,
             refuse=self._refuse,
-            plain=self.session.plain_results,
+            plain=PLAIN,
             finish=self._finish,
         )
 

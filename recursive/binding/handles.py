@@ -131,13 +131,26 @@ def main_name(target: object) -> str | None:
 
 
 def make_handle(record: ModuleRecord[Session], base: type[Handle]) -> Any:
-    handle = object.__new__(
-        _handle_classes(type(record.target))(base, main_name(record.target) is not None)
-    )
+    cls = _handle_classes(type(record.target))(base, main_name(record.target) is not None)
+    handle: Any = object.__new__(_with_seals(cls, record.session) if record.session.seals else cls)
     slots = {"record": record, "target": record.target, "methods": {}, "reads": {}, "writes": {}}
     for name, value in slots.items():
         class_member(Handle, f"__{name}__").__set__(handle, value)
     return handle
+
+
+def _with_seals(cls: type, session: Session) -> type:
+    """Another program that sees through the handle guards its class, and so knows the seals."""
+    if cls not in session.handle_classes:
+        session.handle_classes[cls] = _subclass(cls, {"__seals__": session.seals})
+    return session.handle_classes[cls]
+
+
+def _subclass(cls: type, members: dict[str, Any]) -> type:
+    kept = {name: getattr(cls, name) for name in ("__module__", "__hash__", "__doc__")}
+    if "__call__" in vars(cls):  # where the specialiser looks for it
+        kept["__call__"] = vars(cls)["__call__"]
+    return type(cls.__name__, (cls,), {"__slots__": (), **kept, **members})
 
 
 def refit(handle: ScriptModule, names: Collection[str]) -> None:
@@ -148,8 +161,7 @@ def refit(handle: ScriptModule, names: Collection[str]) -> None:
     }
     if main_name(handle.__target__) and not callable(handle):
         gained["__call__"] = property(_main_method)
-    namespace = {"__slots__": (), "__module__": cls.__module__, "__hash__": cls.__hash__, **gained}
-    vars(object)["__class__"].__set__(handle, type(cls.__name__, (cls,), namespace))
+    vars(object)["__class__"].__set__(handle, _subclass(cls, gained))
     for name in names:
         forget(handle, name)
 

@@ -24,11 +24,11 @@ from recursive.convert.originals import Originals
 from recursive.core.declarations import declared_overloads
 from recursive.core.objects.arrays import Array
 from recursive.core.objects.directives import is_exported
-from recursive.core.objects.instances import PLAIN, SCALARS, attributes
+from recursive.core.objects.instances import SCALARS, attributes
 from recursive.core.objects.mro import class_members
 from recursive.core.runtime import Executor
 from recursive.core.support.locking import COMPILER
-from recursive.core.support.sealed import is_sealed
+from recursive.core.support.sealed import Seal, seals_of
 from recursive.slots import RECORDS, ModuleRecord, Place, path_in_model, slots_of
 
 if TYPE_CHECKING:
@@ -68,8 +68,9 @@ class Session:
         """The classes and the functions in the state."""
         self.addresses = Addresses(self.records, self.code)
         self.originals = Originals(self.records)
-        self.plain_results = PLAIN
-        """The classes that Python gets as they are. An array may be a view of a sealed one."""
+        self.seals: WeakSet[Seal] = WeakSet()
+        self.handle_classes: dict[type, type] = {}
+        """If there are seals, the subclass that stands for each class of handles."""
         self.replicas_made = 0
         self.entry_names: list[str] = []
         self.marshaller: Marshaller | None = None
@@ -125,8 +126,9 @@ class Session:
             if not record.is_weak:
                 self._strong[id(record.target)] = record
         self._arrays.add(arrays, records)
-        if any(map(is_sealed, arrays)):
-            self.plain_results = SCALARS
+        if seals := seals_of(arrays):
+            self.seals.update(seals)
+            self.executor.program.custody.take(seals)
         for record in records:
             if (cls := type(record.target)) not in self._classes:
                 for name in exported_names(cls):
@@ -154,6 +156,7 @@ class Session:
         targets = [it.target for it in list(self.records.values())]
         with COMPILER:
             if sharing.share(self.executor, self.options, targets, function):
+                self.executor.program.custody.take(self.seals)
                 self.methods.relink()
 
     def meet(self, module: object) -> None:

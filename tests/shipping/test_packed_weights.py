@@ -1,8 +1,10 @@
 """A frozen module's matrices are sealed, and packed for products once."""
 
 import copy
+import functools
 import pickle
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -247,3 +249,65 @@ def test_the_usual_call_runs_no_python():
     finally:
         sys.setprofile(None)
     assert "call" not in events
+
+
+class Leaking(Dense):
+    def to_callback(self, box):
+        box.callback(self.weight[0])
+
+    def itself(self, box):
+        box.model = self
+
+    def to_attribute(self, box):
+        box.row = self.weight[0]
+
+    def to_list(self, box):
+        box.rows.append(self.weight[0])
+
+    def in_object(self, box):
+        return types.SimpleNamespace(row=self.weight[0])
+
+
+def from_outside(box):
+    box.row = box.model.weight[0]
+
+
+def bump(row):
+    np.add.at(row, [0], 1)
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        lambda model, box: model.to_callback(box),
+        lambda model, box: (model.itself(box), box.use(), bump(box.model.weight[0])),
+        lambda model, box: (model.to_attribute(box), box.use(), bump(box.row)),
+        lambda model, box: (model.to_list(box), box.use(), bump(box.rows.pop())),
+        lambda model, box: bump(model.in_object(box).row),
+        lambda model, box: bump(vars(model)["weight"][0]),
+        lambda model, box: (script(from_outside)(box), box.use(), bump(box.row)),
+    ],
+)
+def test_a_product_sees_what_ufunc_at_writes_however_the_weight_got_out(leak):
+    plain, x = Leaking(normal(200, 200) / 20), normal(4, 200)
+    frozen = freeze(script(plain))
+    for model in (plain, frozen):
+        use = functools.partial(model.forward, x)
+        use()
+        leak(model, types.SimpleNamespace(callback=bump, rows=[], model=model, use=use))
+    assert_allclose(frozen(x), plain.forward(x), atol=1e-5)
+
+
+def test_a_native_model_that_keeps_state_packs_once():
+    class Remembering(Stack):
+        def forward(self, x, name):
+            self.last, self.calls = x, self.calls + 1
+            self.seen.append((name, y := Stack.forward(self, x)))
+            return {"y": y, "all": [x, self.calls]}
+
+    model, x = Remembering(2), normal(4, 150)
+    model.last, model.calls, model.seen = x, 0, []
+    frozen = freeze(script(model))
+    for _ in range(3):
+        frozen(x, "a")
+    assert frozen.layers[0].__target__.weight.base._fresh

@@ -15,7 +15,6 @@ import numpy as np
 from recursive.core.backends.cpython import assumptions
 from recursive.core.backends.cpython.calling import end_of_stack
 from recursive.core.backends.cpython.entry_points import MAX_PARAMETERS, Number, StateItem
-from recursive.core.backends.cpython.packed_weights import base_of
 from recursive.core.backends.llvm import abi, ir
 from recursive.core.backends.llvm.emit import (
     BOOL,
@@ -44,7 +43,6 @@ from recursive.core.backends.llvm.runtime import (
 from recursive.core.backends.llvm.values import flag
 from recursive.core.base.tracebacks import StackOverflowError
 from recursive.core.objects.stored import Marshaller
-from recursive.core.support.sealed import Seal
 
 _KEYWORD, _DEFAULT, _PASSING, _TAKES_TUPLES = range(4)
 """The items of an `Expected`."""
@@ -183,7 +181,7 @@ class _TrampolineCode(Builtin):
     def _return(self, result: Pointer) -> None:
         self.give_if(result.eq(self.object(None)), result, likely=None)
         self.give_if(self._is_plain_tuple(result), result, likely=None)
-        self.give_if(_is_plain(self, result, *self._plain_classes()), result, likely=None)
+        self.give_if(_passes(self, result, *self._plain_classes()), result, likely=None)
         finished = self.call("PyObject_CallOneArg", self._state(StateItem.FINISH), result)
         self.release(result)
         self.give(finished)
@@ -214,19 +212,8 @@ class _TrampolineCode(Builtin):
 @helper(BOOL)
 def _are_plain(rt: Runtime, items: Pointer, classes: Pointer, last: Pointer) -> Reg:
     with rt.range(0, length_of(items)) as i:
-        rt.give_if(~_is_plain(rt, tuple_item(items, i), classes, last), False)
+        rt.give_if(~_passes(rt, tuple_item(items, i), classes, last), False)
     return flag(rt, True)
-
-
-def _is_plain(rt: Runtime, value: Pointer, classes: Pointer, last: Pointer) -> Reg:
-    """A view of a sealed array is not, since Python may have that only on loan."""
-    is_plain = Local(_passes(rt, value, classes, last))
-    with (
-        rt.when(rt.has_class(value, np.ndarray)),
-        rt.when(~value.pointer_at(abi.NdArray.BASE).is_null),
-    ):
-        is_plain.set(is_plain.get() & ~rt.has_class(base_of(rt, value), Seal))
-    return is_plain.get()
 
 
 def _passes(rt: Runtime, value: Pointer, classes: Pointer, last: Pointer) -> Reg:

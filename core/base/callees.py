@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import sys
 import traceback
+import warnings
 import weakref
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -38,7 +39,7 @@ from recursive.core.objects.libraries import (
 )
 from recursive.core.objects.mro import InPlace, class_member
 from recursive.core.objects.stored import ClassCache, marshaller_of, stored_in
-from recursive.core.support.errors import CompileError
+from recursive.core.support.errors import CompileError, CompilerWarning
 
 if TYPE_CHECKING:
     from recursive.core.base.function import Function
@@ -243,7 +244,10 @@ class Callees:
         except CompileError as error:
             if is_large_library(fn):  # as when it has been upgraded since it was imported
                 return fn
-            tracebacks.refuse(error, fn.__qualname__)
+            if not self._program.falls_back:
+                tracebacks.refuse(error, fn.__qualname__)
+            warnings.warn(f"`{fn.__qualname__}` runs as plain Python: {error}", CompilerWarning, 1)
+            return fn
         compiled, marshaller = function.closure_like(fn), marshaller_of(fn.__globals__)
         if not (marshaller and marshaller.stands_before(self._program)):
             return compiled

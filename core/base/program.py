@@ -78,6 +78,8 @@ class Program:
         """Those that its code has been compiled from, here or by the process that stored it."""
         self.meter, self.is_metered = Meter(), on_compile is not None
         self.custody = Custody()
+        self.falls_back = False
+        """Whether a callee that cannot be compiled runs as plain Python, and is not refused."""
         self.entries: set[CodeType] = set()
         """The code of the functions that Python calls."""
         self._plain: tuple[int, set[CodeType]] = -1, set()

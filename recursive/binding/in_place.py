@@ -182,6 +182,7 @@ class ScriptedClass:
         if options not in self.sessions:
             self.sessions[options] = session = Session(options)
             session.crossing = _AsTheyAre(session)
+            session.executor.program.falls_back = not options.require_native
         return self.sessions[options]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -10,6 +10,7 @@ import linecache
 import pickle
 import sys
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -177,6 +178,16 @@ def test_a_table_of_overloads_holds_for_calls_from_python():
     assert Model().both() == Model.both(Model()) == ("int", "str")
     assert Loud().both() == Loud.both(Loud()) == ("int", "STR")
     assert Model.kind(Model(), 1) == "int"
+
+
+def test_a_callee_with_no_source_runs_as_python():
+    model = Smoother(0.5)
+    model.forward(X)
+    with (
+        mock.patch.object(model, "step", autospec=True, return_value=7.0),
+        pytest.warns(CompilerWarning, match="no source"),
+    ):
+        assert_allclose(model.forward(X), 7)
 
 
 def test_copies_archives_and_traces_take_an_instance():

@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from recursive.api.freezing import freeze as freeze
     from recursive.api.gradients import grad as grad
     from recursive.api.gradients import value_and_grad as value_and_grad
+    from recursive.api.profiling import profile as profile
     from recursive.api.replication import replicate as replicate
     from recursive.api.scripting import explain as explain
     from recursive.api.scripting import save as save
     from recursive.api.scripting import script as script
+    from recursive.api.summarising import summary as summary
     from recursive.api.tracing import trace as trace
     from recursive.api.units import CompilationUnit as CompilationUnit
     from recursive.api.verifying import verify as verify
@@ -58,8 +60,10 @@ _PUBLIC = {
     "api.compiling": ["compile"],
     "api.freezing": ["freeze"],
     "api.gradients": ["grad", "value_and_grad"],
+    "api.profiling": ["profile"],
     "api.replication": ["replicate"],
     "api.scripting": ["ScriptModule", "explain", "save", "script"],
+    "api.summarising": ["summary"],
     "api.tracing": ["trace"],
     "api.units": ["CompilationUnit"],
     "api.verifying": ["verify"],

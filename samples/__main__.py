@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import recursive
-from samples import EXAMPLES
+from samples import EXAMPLES, slots
 
 ROW = "{:<16}{:<8}{:>10}{:>12}{:>14}{:>10}  {}"
 
@@ -51,7 +51,12 @@ def main(names: list[str]) -> int:
     print(
         ROW.format("sample", "agrees", "error", "NumPy (us)", "scripted (us)", "speed-up", "native")
     )
-    disagreeing = [name for name in names or EXAMPLES if not show(name)]
+    names = names or [*EXAMPLES]
+    disagreeing = [name for name in names if not show(name)]
+    model, _ = EXAMPLES[names[0]](np.random.default_rng(0))
+    print(f"\n{recursive.summary(recursive.script(model))}")
+    if names[0] == "slots":
+        slots.show_wrong_annotation()
     return 1 if disagreeing else 0
 
 

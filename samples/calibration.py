@@ -6,15 +6,17 @@ import numpy as np
 
 from recursive import export
 
+CURVES = {"inlet": [0.02, -0.3, 1.1, -2.4, 25.0, -40.0], "outlet": [0.4, 24.0, -38.5]}
+
 
 class Calibration:
     limit: Final = 150.0
     curves: dict[str, np.ndarray]
     offsets: dict[str, float]
 
-    def __init__(self, curves: dict[str, np.ndarray]) -> None:
+    def __init__(self, curves: dict[str, list[float]] = CURVES) -> None:
         """Each curve lists a polynomial's coefficients, highest power first."""
-        self.curves = curves
+        self.curves = {sensor: np.array(curve) for sensor, curve in curves.items()}
         self.offsets = dict.fromkeys(curves, 0.0)
 
     @overload
@@ -43,8 +45,4 @@ class Calibration:
 
 
 def example(rng: np.random.Generator) -> tuple[Calibration, tuple[str, np.ndarray]]:
-    curves = {
-        "inlet": np.array([0.02, -0.3, 1.1, -2.4, 25.0, -40.0]),
-        "outlet": np.array([0.4, 24.0, -38.5]),
-    }
-    return Calibration(curves), ("inlet", rng.uniform(0, 5, 256))
+    return Calibration(), ("inlet", rng.uniform(0, 5, 256))

@@ -31,7 +31,8 @@ class Residual:
 class DigitClassifier:
     """Gives the probability of each digit for 8 by 8 images."""
 
-    def __init__(self, rng: np.random.Generator, width: int = 32, depth: int = 4) -> None:
+    def __init__(self, rng: np.random.Generator | int = 0, width: int = 32, depth: int = 4) -> None:
+        rng = np.random.default_rng(rng)
         self.embed = Dense(rng, 64, width)
         self.blocks = [Residual(rng, width) for _ in range(depth)]
         self.head = Dense(rng, width, 10)

@@ -4,7 +4,10 @@ import numpy as np
 
 
 class EchoStateNetwork:
-    def __init__(self, rng: np.random.Generator, channels: int, size: int = 32) -> None:
+    def __init__(
+        self, rng: np.random.Generator | int = 0, channels: int = 3, size: int = 32
+    ) -> None:
+        rng = np.random.default_rng(rng)
         mixing = rng.standard_normal((size, size))
         self.recurrent = 0.9 * mixing / np.abs(np.linalg.eigvals(mixing)).max()
         self.feed = rng.uniform(-1, 1, (size, channels))
@@ -25,4 +28,4 @@ class EchoStateNetwork:
 
 
 def example(rng: np.random.Generator) -> tuple[EchoStateNetwork, tuple[np.ndarray]]:
-    return EchoStateNetwork(rng, channels=3), (rng.standard_normal((200, 3)),)
+    return EchoStateNetwork(rng), (rng.standard_normal((200, 3)),)

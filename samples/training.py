@@ -14,7 +14,8 @@ from recursive import Parameter
 class Forecaster:
     """Reads noisy waves of unknown frequency, and predicts the next value of each."""
 
-    def __init__(self, rng: np.random.Generator, width: int = 16) -> None:
+    def __init__(self, rng: np.random.Generator | int = 0, width: int = 16) -> None:
+        rng = np.random.default_rng(rng)
         self.feed = Parameter(rng.standard_normal(width))
         self.recurrent = Parameter(rng.standard_normal((width, width)) / (2 * width**0.5))
         self.bias = Parameter(np.zeros(width))

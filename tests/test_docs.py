@@ -12,6 +12,7 @@ from recursive.core.rules import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES.append(ROOT / "samples" / "README.md")
 OPTIONAL = ("dask", "onnx", "onnxruntime", "safetensors", "scipy")
 
 
@@ -70,11 +71,16 @@ def test_links(page):
 
 
 def test_every_public_name_is_documented():
-    """In the reference pages, as the start of a piece of code."""
-    aside = ("README.md", "adding-an-op.md", "architecture.md", "migrating.md", "support.md")
-    manual = "".join(text_of(page) for page in PAGES if page.name not in aside)
-    named = set(re.findall(r"`@?(?:recursive\.)?(\w+)", manual))
-    assert sorted(set(recursive.__all__) - named) == []
+    """The table at the head of the reference has them all, and no others."""
+    table = text_of(ROOT / "docs" / "api.md").split("\n## ")[1]
+    assert set(re.findall(r"`(\w+)`", table)) == {*recursive.__all__, "__version__"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_user_page_leads_to_the_meaning_of_the_compilers_terms(page):
+    is_for_users = page.name not in ("adding-an-op.md", "architecture.md")
+    if is_for_users and re.search(r"(?i)\b(plans?|base\s+tier|side\s+exits?)\b", text_of(page)):
+        assert "#terms)" in text_of(page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,8 +1,13 @@
+import re
+import shlex
+from pathlib import Path
+
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
-from recursive import script
+from recursive import Buffer, Parameter, cli, script
 from samples import EXAMPLES, training
 from samples.__main__ import main
 
@@ -26,7 +31,8 @@ def test_sample_agrees_with_plain_python(name, optimize):
         assert_close(fast(*args), model.forward(*args))
     for attribute, value in vars(model).items():
         if isinstance(value, (np.ndarray, int, float)):
-            assert_close(getattr(fast, attribute), value)
+            unmarked = np.asarray(value) if isinstance(value, Parameter | Buffer) else value
+            assert_close(getattr(fast, attribute), unmarked)
 
 
 def test_exported_methods_share_state_with_forward():
@@ -39,9 +45,22 @@ def test_exported_methods_share_state_with_forward():
 
 
 def test_demo_prints_a_row_and_refuses_unknown_names(capsys):
-    assert main(["calibration"]) == 0
-    assert capsys.readouterr().out.splitlines()[1].split()[:2] == ["calibration", "yes"]
+    assert main(["slots"]) == 0
+    output = capsys.readouterr().out
+    assert output.splitlines()[1].split()[:2] == ["slots", "yes"]
+    assert "Mixer: 1 parameter, 1 buffer, 1 constant, 2 attributes, 1 submodule" in output
+    assert "Mixer.gains['music']: expected float" in output
     assert main(["nonesuch"]) == 2
+
+
+def test_the_index_gives_each_sample_as_a_target(monkeypatch):
+    monkeypatch.chdir(Path(training.__file__).parent)
+    index = Path("README.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| \[`((\w+)\.py:\w+)`.* `(.*)` \|$", index, re.MULTILINE)
+    assert [name for _, name, _ in rows] == [*EXAMPLES]
+    for target, _, inputs in [*rows, ("training.py:Forecaster", "", "float64[2,5]")]:
+        result = CliRunner().invoke(cli.main, ["check", target, *shlex.split(inputs)])
+        assert result.exit_code == 0, result.output
 
 
 def test_training_learns_and_the_loaded_model_predicts(capsys):

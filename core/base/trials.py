@@ -8,10 +8,13 @@ lead to the same verdict. A `Trial` reads the meter round some calls of one func
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from recursive.core.support.line_marks import LineMarks
 
 WATCHED, COMPILED, ORIGINAL = range(3)
 """What a call is to run. They are plain ints, which Python indexes with fastest."""
@@ -32,6 +35,8 @@ class Meter:
         """The calls being watched. With none, the base tier need not count."""
         self.epoch = 0
         """Changes when the code does, which makes what has been measured of it worthless."""
+        self.line_marks: LineMarks | None = None
+        """Set before anything is compiled, if the program is made to be profiled."""
         self._trials: WeakValueDictionary[int, Trial] = WeakValueDictionary()
 
     def read(self) -> int:

@@ -138,7 +138,7 @@ class Entry(CallSlot):
         residual, shared, cases = compilation.for_entry(fn)
         floor = self._floor(cases)
         program, self._disk = compilation.program, None
-        if optimize and self._has_source and not program.sandbox:
+        if optimize and self._has_source and not (program.sandbox or program.meter.line_marks):
             self._disk = DiskCache(fn, program, require_native)
         self.cache = PlanCache(
             residual, program, shared, floor, optimize, require_native, self._disk

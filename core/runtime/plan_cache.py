@@ -377,7 +377,7 @@ class PlanCache(CallSlot):
         else:
             may_lose = savings.may_lose(result.graph) and not self._require_native
             crossing = savings.CROSSING if is_inner else 0 if may_lose else None
-            self._add(plan := plans.build(result, crossing))
+            self._add(plan := plans.build(result, crossing, self._meter.line_marks))
             self._shared.add(state, decision := Decision(plan, self._profile, result.assumptions))
             if self._disk:
                 self._disk.add(on_disk, arguments, decision)

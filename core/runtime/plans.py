@@ -20,6 +20,7 @@ from recursive.core.runtime.plan import Plan
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.target import Target
 from recursive.core.support import metrics
+from recursive.core.support.line_marks import LineMarks
 
 _uncollected = threading.Event()
 """Set once a plan has been built."""
@@ -42,7 +43,7 @@ def analyse(
     return result
 
 
-def build(result: Specialised, crossing: int | None = None) -> Plan:
+def build(result: Specialised, crossing: int | None = None, marks: LineMarks | None = None) -> Plan:
     """With a `crossing`, the cost of calling it, the plan keeps count of the time that it saves."""
     # Late, since `explain` and the exports do without it.
     from recursive.core.backends.cpython.function import compile_graph
@@ -51,7 +52,7 @@ def build(result: Specialised, crossing: int | None = None) -> Plan:
     has_subroutines = len(with_subroutines(result.graph)) > 1
     metrics.count(name, "plans built")
     with metrics.timed(name, "machine code"):
-        native = compile_graph(result.graph, crossing)
+        native = compile_graph(result.graph, crossing, marks)
     _uncollected.set()
     return Plan(
         name,

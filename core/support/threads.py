@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from recursive.core.support.errors import ArgumentError
 
@@ -28,6 +30,17 @@ def get_num_threads() -> int:
     if not _is_chosen:
         limit.value = min(_from_environment() or _usable_cpus(), MAX_THREADS)
     return limit.value
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    global _is_chosen
+    earlier = get_num_threads(), _is_chosen
+    set_num_threads(1)
+    try:
+        yield
+    finally:
+        limit.value, _is_chosen = earlier
 
 
 def _from_environment() -> int | None:

@@ -6,8 +6,8 @@ from recursive.cli import benchmarking, checking, commands
 from recursive.cli.terminal import Commands
 
 _ALL = [
-    *(checking.check, commands.explain, checking.annotate, commands.save),
-    *(commands.run, commands.inspect_archive, benchmarking.bench, commands.export),
+    *(checking.check, commands.summary, commands.explain, commands.profile, checking.annotate),
+    *(commands.save, commands.run, commands.inspect_archive, benchmarking.bench, commands.export),
 ]
 
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from recursive import archive
+from recursive.api import profiling, summarising
 from recursive.archive.summary import Summary, summarise
+from recursive.binding.callables import ScriptCallable
 from recursive.cli import options, terminal, values
 from recursive.cli.targets import Request
 from recursive.cli.terminal import Failure, users_code
@@ -20,6 +23,10 @@ from recursive.core.support.errors import ArchiveError
 from recursive.core.support.files import replacing
 from recursive.exporting import to_native, to_onnx
 from recursive.slots import Handle
+
+if TYPE_CHECKING:
+    from recursive.report import Report
+    from recursive.report.summary import ModuleSummary
 
 
 @options.command()
@@ -44,7 +51,7 @@ def run(request: Request, inputs: tuple[str, ...], output: str | None, as_json: 
 
 
 @options.command()
-@click.option("--html", type=options.output_file, help="Also write the report as a web page.")
+@options.html
 @options.as_json
 def explain(request: Request, inputs: tuple[str, ...], html: str | None, as_json: bool) -> None:
     """Show which lines run natively, and why the others do not.
@@ -56,6 +63,38 @@ def explain(request: Request, inputs: tuple[str, ...], html: str | None, as_json
     arguments = read_inputs(inputs, entry.original)
     with terminal.working("compiling"):
         report = arguments.pass_to(entry.explain)
+    _show(report, html, as_json)
+    if report.raises:
+        click.get_current_context().exit(1)
+
+
+@options.command()
+@options.html
+@options.as_json
+def profile(request: Request, inputs: tuple[str, ...], html: str | None, as_json: bool) -> None:
+    """Call a model many times, and show each line's share of the time."""
+    target = request.find()
+    entry = target.entry(target.script())
+    arguments = read_inputs(inputs, entry.original)
+    with terminal.working("compiling and running"), users_code("the call"):
+        report = arguments.pass_to(functools.partial(profiling.profile, entry))
+    _show(report, html, as_json)
+
+
+@options.command(takes_inputs=False)
+@options.html
+@options.as_json
+def summary(request: Request, html: str | None, as_json: bool) -> None:
+    """Show a model's parameters, buffers, constants, attributes and entries."""
+    if (target := request.find()).is_function:
+        raise Failure(f"{request.text} is a function, which has no state", "try `explain`")
+    scripted = target.script()
+    if isinstance(scripted, ScriptCallable):
+        scripted = scripted.session.handle_on(target.plain)
+    _show(summarising.summary(scripted), html, as_json)
+
+
+def _show(report: Report | ModuleSummary, html: str | None, as_json: bool) -> None:
     if html:
         with replacing(os.path.realpath(html)) as stream:
             stream.write(report.to_html().encode(errors="backslashreplace"))
@@ -63,8 +102,6 @@ def explain(request: Request, inputs: tuple[str, ...], html: str | None, as_json
         terminal.echo_json(report.to_dict())
     else:
         terminal.echo(terminal.printable(str(report)))
-    if report.raises:
-        click.get_current_context().exit(1)
 
 
 @options.command(takes_inputs=False)
@@ -160,7 +197,7 @@ def export(
 ) -> None:
     """Write a model in a form that runs with no Python.
 
-    INPUT fixes the dtypes and shapes. The model is not called.
+    INPUT fixes the dtypes and shapes. For C, a copy of the model may be called once with it.
     """
     if not (onnx or native):
         raise click.UsageError("give --onnx FILE or --native FOLDER")

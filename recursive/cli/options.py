@@ -24,6 +24,9 @@ Each INPUT is an argument, and name=INPUT is one by keyword:
   3, -0.5, "'text'"  a Python literal"""
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+html = click.option(
+    "--html", type=click.Path(dir_okay=False, writable=True), help="Also write it as a web page."
+)
 inputs = click.argument("inputs", metavar="[INPUT]...", nargs=-1)
 output_file = click.Path(dir_okay=False, writable=True)
 

@@ -68,8 +68,11 @@ class Request:
             with profile.watching(installed_too=False) if profile else nullcontext():
                 module = _import_module(place)
             found, methods = _look_up(module, place, name), self.methods
+            path, _, last = name.rpartition(".")
             if type(found) is MethodType and is_model_class(type(found.__self__)):
-                found, methods = found.__self__, (name.rpartition(".")[2], *methods)
+                found, methods = found.__self__, (last, *methods)
+            elif path and _needs_instance(holder := _look_up(module, place, path), last):
+                found, methods = holder, (last, *methods)
             if isinstance(found, type):
                 with profile.watching() if profile else nullcontext():
                     found = _instance(found, place)
@@ -158,11 +161,21 @@ def _is_scripted(found: object) -> bool:
     return issubclass(type(found), (Scripted, Handle))
 
 
+def _needs_instance(holder: object, name: str) -> bool:
+    """Whether this is a class, and `name` one of its methods other than a static one."""
+    if not isinstance(holder, type):
+        return False
+    is_method = isinstance(unscripted(class_member(holder, name)), FunctionType | classmethod)
+    return is_method or name in declared_overloads(holder)
+
+
 def _look_up(module: ModuleType, place: str, name: str) -> Any:
     found: Any = module
     for step in name.split("."):
         with users_code(f"reading `{name}`"):
             holder, found = found, getattr(found, step, ABSENT)
+        if found is ABSENT and _needs_instance(holder, step):  # only `__overloads__` has it
+            return None
         if found is ABSENT:
             own = [key for key, value in vars(module).items() if _is_own(value, module, key)]
             hint = did_you_mean(step, dir(holder)) or f"it has {', '.join(own) or 'no model'}"

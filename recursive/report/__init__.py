@@ -7,6 +7,7 @@ gathers what they find as plain data, which `text` and `page` lay out.
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -16,10 +17,11 @@ from recursive.core.ops import routines
 from recursive.core.passes.memory import heap_allocations
 from recursive.core.runtime.forecast import Forecast
 from recursive.core.specialise.findings import GraphBreak
+from recursive.core.support.line_marks import SourceLine
 from recursive.report import page, text
 from recursive.report.findings import Findings, Note, Obstacle
 from recursive.report.heat import runs_of
-from recursive.report.listings import list_functions
+from recursive.report.listings import list_functions, with_shares
 
 _ROUTINES = {
     routines.SORT: "calls NumPy's C routine for sorting",
@@ -31,7 +33,7 @@ _ROUTINES = {
 
 
 class Report:
-    """The result of `explain`. If a function is not compiled, `outcome` says why."""
+    """The result of `explain` or `profile`. If a function is not compiled, `outcome` says why."""
 
     def __init__(self, name: str, outcome: Forecast | str, optimize: bool = True) -> None:
         forecast, self._why = (None, outcome) if isinstance(outcome, str) else (outcome, "")
@@ -59,6 +61,12 @@ class Report:
 
     def _repr_html_(self) -> str:
         return page.render_inline(self._findings)
+
+    def listed_lines(self) -> list[SourceLine]:
+        return [(it.file, line.number) for it in self._findings.functions for line in it.lines]
+
+    def add_shares(self, shares: Mapping[SourceLine, float]) -> None:
+        self._findings.functions = with_shares(self._findings.functions, shares)
 
     @cached_property
     def _findings(self) -> Findings:

@@ -31,6 +31,16 @@ class Line:
 
 
 @dataclass(frozen=True)
+class TimedLine(Line):
+    share: float
+    """Of the call's time, from 0 to 1, without that of the listed lines which it calls."""
+
+    @property
+    def percentage(self) -> str:
+        return f"{self.share:.1%}" if self.share else ""
+
+
+@dataclass(frozen=True)
 class Listing:
     """One of the user's functions."""
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import linecache
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from recursive.annotations.join import members
 from recursive.annotations.types import DYNAMIC, Singleton
@@ -15,7 +17,8 @@ from recursive.core.specialise.findings import GraphBreak, Visit
 from recursive.core.specialise.patterns import JoinFailure
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.symbols import Known, Symbol, class_of, is_tuple, scalar_type
-from recursive.report.findings import MEANINGS, Line, Listing, Mark
+from recursive.core.support.line_marks import SourceLine
+from recursive.report.findings import MEANINGS, Line, Listing, Mark, TimedLine
 
 _NO_WORK = (control.CONSTANT, control.CONTINUE, control.BREAK, control.RAISE)
 """Their spans may be those of a whole loop or function, and they say nothing of their lines."""
@@ -49,6 +52,22 @@ def list_functions(
         for graph, own in visits.items()
         for position, (source, numbers) in enumerate(_lines_of(graph, own))
     ]
+
+
+def with_shares(listings: Sequence[Listing], shares: Mapping[SourceLine, float]) -> list[Listing]:
+    """Native code that only a run has reached gets a listing for each file."""
+    left, timed = {line: share for line, share in shares.items() if share}, []
+    for listing in listings:
+        lines: list[Line] = [
+            TimedLine(it.number, it.text, it.mark, left.pop((listing.file, it.number), 0.0))
+            for it in listing.lines
+        ]
+        timed.append(replace(listing, lines=lines))
+    others: dict[str, list[Line]] = defaultdict(list)
+    for (path, number), share in sorted(left.items()):
+        text = linecache.getline(path, number).rstrip()
+        others[path].append(TimedLine(number, text, "native", share))
+    return timed + [Listing("Other lines", path, lines, {}) for path, lines in others.items()]
 
 
 def _marks(result: Specialised, hidden: Sequence[GraphBreak]) -> Iterator[tuple[Span, Mark]]:

@@ -12,7 +12,7 @@ from pathlib import PurePath
 
 from recursive.core.drawing import picture
 from recursive.core.drawing.steps import SourcePlace
-from recursive.report.findings import MEANINGS, REGIONS, Findings, Listing
+from recursive.report.findings import MEANINGS, REGIONS, Findings, Listing, TimedLine
 
 _STYLE = """
 .recursive { background: var(--paper); color: var(--ink); font: 14px/1.5 system-ui, sans-serif; }
@@ -33,6 +33,9 @@ body.recursive { max-width: 72em; margin: 0 auto; padding: 1.5em; }
   overflow: auto; }
 .recursive .function .frame { flex: 1 1 36em; }
 .recursive .line { display: grid; grid-template-columns: 3em 4.5em 1fr; align-items: baseline; }
+.recursive .line.timed { grid-template-columns: 3em 5em 4.5em 1fr; }
+.recursive .line .share { color: var(--ink); margin-right: .8em;
+  background: linear-gradient(to left, var(--rule) var(--share), transparent 0); }
 .recursive .line small { text-align: right; padding-right: .8em; user-select: none; }
 .recursive .line b { user-select: none; }
 .recursive .line code { white-space: pre-wrap; overflow-wrap: anywhere; }
@@ -48,24 +51,36 @@ body.recursive { max-width: 72em; margin: 0 auto; padding: 1.5em; }
 .recursive dd { overflow-wrap: anywhere; }
 .recursive dt { color: var(--faint); }
 .recursive .frame svg { display: block; margin: auto; max-width: none; }
+.recursive table { border-collapse: collapse; margin: 1.2em 0; }
+.recursive th, .recursive td { text-align: left; padding: .1em 1.5em .1em 0;
+  overflow-wrap: anywhere; }
+.recursive th { color: var(--faint); font-weight: normal; border-bottom: 1px solid var(--rule); }
 .recursive details { margin-top: 1em; }
 .recursive details .frame { padding: .5em 1em; }
 """
 
 
 def render(findings: Findings) -> str:
-    return (
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(findings.name)}</title>{_style()}</head>\n"
-        f'<body class="recursive">{_body(findings)}</body></html>\n'
-    )
+    return whole(findings.name, _body(findings))
 
 
 def render_inline(findings: Findings) -> str:
+    return inline(_body(findings))
+
+
+def whole(title: str, body: str) -> str:
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{escape(title)}</title>{_style()}</head>\n"
+        f'<body class="recursive">{body}</body></html>\n'
+    )
+
+
+def inline(body: str) -> str:
     """The last two classes stop Jupyter from reading what is between dollar signs as TeX."""
     classes = "recursive tex2jax_ignore mathjax_ignore"
-    return f'{_style()}<div class="{classes}" style="padding: 1em">{_body(findings)}</div>'
+    return f'{_style()}<div class="{classes}" style="padding: 1em">{body}</div>'
 
 
 def _style() -> str:
@@ -107,14 +122,19 @@ def _listing(listing: Listing, findings: Findings) -> str:
 def _lines(listing: Listing, findings: Findings) -> Iterator[str]:
     for line, text in listing.dedented():
         mark = line.mark or "idle"
+        share = _share(line) if isinstance(line, TimedLine) else ""
         yield (
-            f'<div class="line {mark}"><small>{line.number}</small>'
+            f'<div class="line {mark}{" timed" * bool(share)}"><small>{line.number}</small>{share}'
             f'<b class="{mark}">{line.mark or ""}</b>{_code(text)}</div>\n'
         )
         for obstacle in findings.obstacles_at(listing.file, line.number):
             calls = "".join(f"<p><small>{escape(call)}</small></p>" for call in obstacle.calls)
             reason, remedy = _prose(obstacle.reason), _prose(obstacle.remedy)
             yield f'<div class="why"><p>{reason}</p>{calls}<p>Remedy: {remedy}</p></div>\n'
+
+
+def _share(line: TimedLine) -> str:
+    return f'<small class="share" style="--share: {line.share:.1%}">{line.percentage}</small>'
 
 
 def _table(rows: Iterable[tuple[str, str]]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from recursive.core.drawing.steps import Step
-from recursive.report.findings import MEANINGS, REGIONS, Findings, Listing
+from recursive.report.findings import MEANINGS, REGIONS, Findings, Listing, TimedLine
 
 MAX_STEPS = 60
 
@@ -42,7 +42,8 @@ def _listing(listing: Listing) -> Iterator[str]:
     yield f"{listing.name}, in {listing.origin}"
     width = len(str(listing.lines[-1].number))
     for line, text in listing.dedented():
-        yield f"  {line.number:{width}} {line.mark or '':6} | {text}".rstrip()
+        share = f" {line.percentage:>6}" if isinstance(line, TimedLine) else ""
+        yield f"  {line.number:{width}} {line.mark or '':6}{share} | {text}".rstrip()
     yield from (f"  {name}: {type}" for name, type in listing.types.items())
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import gc
+import pickle
 import random
 from collections.abc import Iterator
 from types import CellType, FunctionType
@@ -98,6 +99,21 @@ class Snapshot:
         """Last to first: of two arrays that overlap, the first was kept before any write."""
         for key, state in reversed((self.states if states is None else states).items()):
             _set_state(self.objects[key][0], state)
+
+    def changed(self) -> States:
+        """The kept states that their objects no longer have."""
+        return {key: it for key, it in self.states.items() if not self._has(key, it)}
+
+    def _has(self, key: int, state: Any) -> bool:
+        cls = type(value := self.objects[key][0])
+        if issubclass(cls, np.ndarray):
+            return is_same_array(np.asarray(value), state)
+        now = self.state_of(value)
+        if issubclass(cls, GENERATORS):  # whose states hold arrays
+            return pickle.dumps(now) == pickle.dumps(state)
+        if cls is NamedSlot:
+            return now is state
+        return now == state if issubclass(cls, set) else contents.are_same(now, state)
 
     def state_of(self, value: Any) -> Any:
         cls = type(value)

@@ -5,7 +5,7 @@
 
 #include "echo.h"
 
-enum { BLOCKS = 5, BLOCK = 100 };
+enum { BLOCKS = 5, BLOCK = 200 };
 
 static double noise(void) {
     static uint32_t seed = 1;

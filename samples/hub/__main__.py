@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 
 import recursive
-from samples.hub import download
+from samples.hub import download, pretrained
 from samples.hub.elsewhere import run_elsewhere
 from samples.hub.gpt2 import TextGenerator
 from samples.hub.minilm import SentenceEncoder, mean_pool
@@ -82,7 +82,7 @@ def exported(model: Any, fast: Any, tokens: np.ndarray, mask: np.ndarray) -> boo
 
 
 def embeddings() -> bool:
-    print(name := "sentence-transformers/all-MiniLM-L6-v2")
+    print(name := pretrained.MINILM)
     tokens, mask = download.tokens_and_mask(name, SENTENCES)
     model = SentenceEncoder(download.config(name), download.weights(name))
     fast = recursive.script(model)
@@ -104,7 +104,7 @@ def embeddings() -> bool:
 
 
 def generation() -> bool:
-    print(name := "distilbert/distilgpt2")
+    print(name := pretrained.GPT2)
     tokenizer = download.tokenizer(name)
     prompt = np.array(tokenizer.encode(PROMPT).ids, np.int64)
 

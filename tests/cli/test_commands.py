@@ -221,7 +221,10 @@ def test_progress_shows_on_a_terminal_and_is_taken_away(monkeypatch):
 def test_help_lists_every_command(cli):
     listed = cli("--help").stdout.partition("Commands:\n")[2].splitlines()
     names = [line.split()[0] for line in listed]
-    assert names == ["check", "explain", "annotate", "save", "run", "inspect", "bench", "export"]
+    assert names == [
+        *("check", "summary", "explain", "profile", "annotate"),
+        *("save", "run", "inspect", "bench", "export"),
+    ]
     assert "float32[8,64]" in cli("run --help").stdout
 
 
@@ -230,3 +233,23 @@ def test_a_real_process(write):
     command = [sys.executable, "-m", "recursive", "run", "model:double", "21"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert (done.stdout, done.stderr) == ("42\n", "")
+
+
+def test_summary_and_profile_take_a_method_of_a_class(cli, write, monkeypatch):
+    monkeypatch.setattr("recursive.core.runtime.sampling._ENOUGH_SAMPLES", 10)
+    write("""
+        class Gain:
+            def __init__(self):
+                self.gain = 2
+            def process(self, x):
+                return self.gain * x
+            @staticmethod
+            def negate(x):
+                return -x
+    """)
+    assert cli("run model.py:Gain.process 3").stdout == "6\n"
+    assert cli("run model.py:Gain.negate 3").stdout == "-3\n"
+    assert "process(self, x)" in cli("summary model.py:Gain.process --html gain.html").stdout
+    assert "<td><code>gain</code>" in Path("gain.html").read_text()
+    assert '"share": ' in cli("profile model.py:Gain.process 'float64[999]' --json").stdout
+    assert "is a function" in cli("summary model.py:Gain.negate", status=1).stderr

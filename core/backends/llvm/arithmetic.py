@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from recursive.annotations.types import Scalar
 from recursive.core.backends.llvm import maths
 from recursive.core.backends.llvm.emit import Code, Reg
+from recursive.core.backends.llvm.marking import Marker, lines_to_mark
 from recursive.core.ir import Block, Node
 from recursive.core.ops import control, elementwise
 from recursive.core.ops.scalar_rules import ScalarBuilder
@@ -40,12 +41,17 @@ def apply(code: Code, node: Node, operands: Sequence[Reg]) -> Reg:
 
 def evaluate(block: Block, elements: list[Reg]) -> Reg:
     regs = dict(zip(block.params, elements, strict=True))
+    code = elements[0].code
+    marker = Marker(code, is_needed=bool(lines_to_mark(code, block)))
     for node in block.nodes[:-1]:
-        regs[node.result] = apply(elements[0].code, node, [regs[value] for value in node.inputs])
+        marker.before(node)
+        regs[node.result] = result = apply(code, node, [regs[value] for value in node.inputs])
+        marker.computed(result)
+    marker.before(block.terminator)
     return regs[block.terminator.inputs[0]]
 
 
-def body_key(block: Block) -> Hashable:
+def body_key(code: Code, block: Block) -> Hashable:
     """Equal for blocks that compute the same."""
     values = [*block.params, *(result for node in block.nodes for result in node.results)]
     numbers = {value: i for i, value in enumerate(values)}
@@ -55,4 +61,4 @@ def body_key(block: Block) -> Hashable:
         else (node.op, *(numbers[value] for value in node.inputs))
         for node in block.nodes
     )
-    return steps, tuple(value.type for value in values)
+    return steps, tuple(value.type for value in values), lines_to_mark(code, block)

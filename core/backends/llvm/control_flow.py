@@ -11,9 +11,11 @@ from recursive.core.backends.llvm import arithmetic, values
 from recursive.core.backends.llvm.contexts import Rule, Where
 from recursive.core.backends.llvm.emit import Local, Reg
 from recursive.core.backends.llvm.hot_loops import gains_from_all_passes
+from recursive.core.backends.llvm.marking import Marker
 from recursive.core.backends.llvm.values import Held, Junction
 from recursive.core.ir import Block, Node, Op, Value
 from recursive.core.ops import control
+from recursive.core.ops.elementwise import Elementwise
 
 
 class BlockLowering(Generic[Where]):
@@ -24,10 +26,14 @@ class BlockLowering(Generic[Where]):
         self._counts: dict[Node, Local[Reg]] = {}
 
     def block(self, block: Block) -> None:
+        marker = Marker(self.code)
         for node in block.nodes:
+            marker.before(node)
             self._node(node)
             if self.code.builder.block.is_terminated:
                 return  # at the block's jump, or after a construct whose end nothing reaches
+            if isinstance(node.op, Elementwise):
+                marker.computed(self.frame.held[node.result])
 
     def _node(self, node: Node) -> None:
         match node.op:

@@ -119,6 +119,15 @@ class Builder:
         """Give the name of another function's value to what is loaded."""
         self.block.lines.append(f"{value.reference} = load {value.type}, ptr {address.reference}")
 
+    def store_volatile(self, value: Value, address: Value) -> None:
+        self.block.lines.append(f"store volatile {listed([value, address])}, align 1")
+
+    def scheduling_barrier(self) -> None:
+        """Go on in a new block, which LLVM cannot merge with this one. It costs nothing to run."""
+        onward = self.block.function.append_basic_block()
+        self._terminate(f'callbr void asm sideeffect "", ""() to label %{onward.label} []')
+        self.position_at_end(onward)
+
     def store(self, value: Value, address: Value, align: int = 0) -> None:
         text = f"store {value.type.text} {value.reference}, ptr {address.reference}"
         self.block.lines.append(f"{text}, align {align}" if align else text)

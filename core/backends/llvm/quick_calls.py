@@ -24,7 +24,8 @@ _WORK_OF_A_CALL = 1 << 15
 
 class QuickCalls:
     def __init__(self, rt: Builtin, graph: Graph) -> None:
-        bound = work.bound_within(graph, _LONGEST_STRETCH) if jit.has_quick_code() else None
+        may_be_quick = jit.has_quick_code() and not rt.module.line_marks  # or it would be profiled
+        bound = work.bound_within(graph, _LONGEST_STRETCH) if may_be_quick else None
         is_long = bound and bound.in_all > _LONGEST_CALL and not bound.inputs
         self._rt, self._bound = rt, None if is_long else bound
         self._is_refused = Local(rt.constant(False, BOOL))

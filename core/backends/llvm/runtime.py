@@ -27,6 +27,7 @@ from recursive.core.backends.llvm.emit import (
     Reg,
 )
 from recursive.core.backends.llvm.linker import Import, Linked, Scratch
+from recursive.core.support.line_marks import LineMarks
 
 Build = TypeVar("Build", bound=Callable[..., Any])
 
@@ -45,6 +46,8 @@ class LlvmModule(ir.Module):
         """The helpers that other modules hold, and NumPy's routines."""
         self.own_count = 0
         """The first so many objects only hold places."""
+        self.line_marks: LineMarks | None = None
+        """If it is being profiled: see `marking.py`."""
         self._new_helpers: _HelperLibrary | None = None
 
     def position_of(self, value: object) -> int:

@@ -98,7 +98,7 @@ def fill_map(code: Code, node: Node, out: Strided, operands: Sequence[Strided | 
     body, operands = partial(evaluate, block), _stretched(operands, out.shape)
     is_store = node.op is kernels.MAP_INTO  # a `map` may take over the memory of an operand
     is_disjoint = is_store and (node.attrs.get("staged") or node.inputs[0] not in node.inputs[1:])
-    emit_map(code, out, operands, body, type.full_order, body_key(block), is_disjoint)
+    emit_map(code, out, operands, body, type.full_order, body_key(code, block), is_disjoint)
 
 
 @JOBS.of(arrays.EMPTY)
@@ -135,7 +135,12 @@ def fill_reduction(
     """The outputs have size 1 on the reduced axes, and the operands have the shape of the loops."""
     (out, *extreme), (block,) = outputs, node.blocks
     space = next(operand.shape for operand in operands if isinstance(operand, Strided))
-    kernel = operands, partial(evaluate, block), node.attrs["over"].full_order, body_key(block)
+    kernel = (
+        operands,
+        partial(evaluate, block),
+        node.attrs["over"].full_order,
+        body_key(code, block),
+    )
     fold = node.attrs["reduction"], node.attrs["axes"], space
     emit_reduce(code, out, *kernel, *fold, *(x.data for x in extreme))
 

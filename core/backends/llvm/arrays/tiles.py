@@ -15,6 +15,7 @@ from recursive.core.backends.llvm.contexts import BlockContext, FunctionContext
 from recursive.core.backends.llvm.emit import Code, Index, Pointer, Reg, Strided
 from recursive.core.backends.llvm.kernels.axes import divided_up, larger, rounded_up, smaller
 from recursive.core.backends.llvm.kernels.gemm import panel_width
+from recursive.core.backends.llvm.marking import Marker
 from recursive.core.backends.llvm.values import (
     ArrayValue,
     Held,
@@ -64,7 +65,7 @@ def lower(frame: FunctionContext, node: Node) -> list[Held]:
         for value, result, cut in zip(tile.given, results, joins, strict=True):
             tile.outputs[value] = band(result, cut.axis, start * cut.step, count * cut.step)
         tile.buffers = {value: scratch + offsets[i] for value, i in row.buffers.items()}
-        tile.walk(lambda node, job, made: job.fill(made))
+        tile.walk(tile.fill)
     return list(results)
 
 
@@ -97,6 +98,10 @@ class _Tile(BlockContext):
         data = self.buffers.get(value, self.code.null()).view(type.dtype)
         unknown = [0] * type.rank  # for a result, while a row is only measured
         return unowned(Strided(data, shape, known_strides(type, shape, unknown)))
+
+    def fill(self, node: Node, job: Job, made: list[Strided]) -> None:
+        Marker(self.code).before(node)
+        job.fill(made)
 
     def walk(self, visit: Callable[[Node, Job, list[Strided]], None]) -> None:
         for node in self.block.nodes[:-1]:

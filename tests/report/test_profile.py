@@ -1,0 +1,59 @@
+"""`profile`. The heavy line of each call does a hundred times the work of the others."""
+
+import math
+
+import numpy as np
+import pytest
+
+import recursive
+from recursive import profile, script
+from recursive.core.runtime import sampling
+
+CALLS = []
+
+
+class Model:
+    def __init__(self):
+        self.queue = [1.0]
+
+    def forward(self, x):
+        y = x[:8] + 1
+        total = 0.0
+        for value in x:
+            total += math.sin(math.exp(math.cos(value))) ** value  # heavy
+        return total + y[0]
+
+    def fused(self, x):
+        y = np.sin(np.exp(np.cos(np.tanh(np.log(np.arctan(np.exp(x)))))))  # heavy
+        return y + 1
+
+    def in_python(self, x):
+        x[0] = self.queue.pop() + np.random.rand()
+        CALLS.append(1)
+        z = np.fft.fft(x[:8])
+        y = (x + 1j) ** z[0]  # heavy
+        return y, z
+
+
+@pytest.fixture(autouse=True)
+def _briefly(monkeypatch):
+    monkeypatch.setattr(sampling, "_ENOUGH_SAMPLES", 300)
+
+
+@pytest.mark.parametrize("name", ["forward", "fused", "in_python"])
+def test_the_heavy_line_has_the_largest_share_and_nothing_changes(name):
+    fast, x = script(Model()), np.linspace(0, 1, 50_000)
+    stream, threads = np.random.get_state()[1:3], recursive.get_num_threads()
+    report = profile(getattr(fast, name), x)
+    lines = [line for it in report.to_dict()["functions"] for line in it["lines"]]
+    heaviest = max(lines, key=lambda line: line["share"])
+    assert heaviest["text"].endswith("# heavy"), report
+    assert sum(line["share"] for line in lines) == pytest.approx(1)
+    assert (shown := f"{heaviest['share']:.1%}") in str(report) and shown in report.to_html()
+    assert (fast.queue, CALLS, x[0], recursive.get_num_threads()) == ([1.0], [], 0, threads)
+    np.testing.assert_equal(np.random.get_state()[1:3], stream)
+
+
+def test_an_iterator_cannot_be_repeated():
+    with pytest.raises(recursive.ArgumentError, match="pass a list"):
+        profile(script(Model()), iter([1.0]))

@@ -94,7 +94,7 @@ def _call_expected(
         ours = _ours(emitter, emitter.callees.resolve(expected), arguments)
         return call_with(syntax.usually(test, emitter.reference(ours), other), arguments)
     ours, adapted = _ours(emitter, expected, arguments), _in_roles(emitter, roles, arguments)
-    if adapted != arguments and not _is_large(arguments):
+    if adapted != arguments and not is_large(arguments):
         quick = call_with(emitter.reference(ours), adapted)
         return ast.IfExp(test, quick, call_with(other, arguments))
     ours = ours if adapted == arguments else emitter.callees.adapting(ours, roles)
@@ -128,13 +128,7 @@ def _call_method(
     counts_references = callee.attr == "resize"  # and would find the short cut's
     is_keyed = any(keyword in ("key", "**") for keyword, _ in arguments)
     plain = plain_types_with(callee.attr)
-    if (
-        _is_large(arguments)
-        or may_compare
-        or counts_references
-        or is_keyed
-        or (stubs and not plain)
-    ):
+    if is_large(arguments) or may_compare or counts_references or is_keyed or (stubs and not plain):
         return call_with(_resolved_method(emitter, callee, stubs), arguments)
     if plain:
         first, owner = emitter.hold(callee.value)
@@ -151,9 +145,9 @@ def _call_method(
     return ast.IfExp(test, quick, call_with(_resolved_method(emitter, method, stubs), arguments))
 
 
-def _is_large(arguments: list[Argument]) -> bool:
+def is_large(arguments: list[Argument], limit: int = _MAX_REPEATED) -> bool:
     trees = (tree for _, value in arguments for tree in ast.walk(value))
-    return any(itertools.islice(trees, _MAX_REPEATED, None))
+    return any(itertools.islice(trees, limit, None))
 
 
 def _may_wrap(callee: object) -> bool:

@@ -219,6 +219,4 @@ class Program:
     def set_attribute(self, obj: object, name: str, value: object) -> None:
         """`setattr`, as compiled code does it."""
         self.see(obj)
-        if self.sandbox:
-            self.sandbox.note_write(obj, name)
         self.callees.objects.write(obj, name, value)

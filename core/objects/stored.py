@@ -64,9 +64,6 @@ class Policy(Protocol):
 
     def admit_global(self, name: str, value: object) -> Any: ...
 
-    def note_write(self, owner: object, name: str) -> None:
-        """Call before Python assigns an attribute of one of the program's objects."""
-
     def foresee(self, node: Node, subject: object) -> object:
         """Raise if `node`, which is sure to run, is forbidden. Else give its result.
 

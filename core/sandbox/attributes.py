@@ -24,7 +24,6 @@ from recursive.core.objects.mro import ABSENT, class_member, definers
 from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import classes, members
 from recursive.core.sandbox.arrays import VIEW
-from recursive.core.sandbox.clearances import Dependents
 from recursive.core.sandbox.members import is_special
 from recursive.core.sandbox.names import home_of, is_own, referent
 from recursive.core.sandbox.proxies import Guarded, GuardedMethod, Inert, Namespace, Proxy, exact
@@ -53,7 +52,6 @@ class AttributePolicy:
         """For each object whose `__setstate__` is running, the dicts that it took as its own."""
         self._guarded: dict[tuple[type, str], Guarded] = {}
         self._free_on_classes: set[tuple[type, str]] = set()
-        self.method_dependents, self.global_dependents = Dependents(), Dependents()
 
     # Reading
 
@@ -233,22 +231,12 @@ class AttributePolicy:
     def is_freely_written(self, cls: type, name: str) -> bool:
         if cls in self.writable[name]:
             return True
-        self.note_write(cls, name)
         if issubclass(cls, _JUDGED_SINGLY) or self._guards.setter.of(cls, name):
             return False
         is_free = members.is_writable(cls, name) or (_holds_anything(cls) and _may_hide(cls, name))
         if is_free and name != VIEW:  # which has to come to `check_write`
             self.writable[name].add(cls)
         return is_free
-
-    def note_write(self, cls: type, name: str) -> None:
-        """Call before an instance of `cls` may get another value for this attribute."""
-        if issubclass(cls, types.ModuleType):
-            self.global_dependents.revoke_for_good(name)
-        elif issubclass(cls, type) and not self.writable[name]:  # or an instance may hide it
-            self.method_dependents.revoke(name)
-        elif issubclass(cls, type) or _is_method(class_member(cls, name)):
-            self.method_dependents.revoke_for_good(name)
 
     def check_write(self, owner: Any, name: str) -> None:
         """Raise unless any value may be assigned to this attribute, and it may be deleted."""
@@ -318,10 +306,6 @@ def _is_programs(definer: type, name: str) -> bool:
     member = vars(definer)[name]
     is_foreign = type(member) is types.FunctionType and (is_generated(member) or not is_own(member))
     return is_own(definer) and _may_be_own(name) and not is_foreign
-
-
-def _is_method(member: object) -> bool:
-    return callable(member) or type(member) is classmethod
 
 
 def _holds_anything(cls: type) -> bool:

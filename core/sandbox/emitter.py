@@ -10,10 +10,12 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from recursive.core.base.dispatch import is_large
 from recursive.core.base.emitter import Emitter
 from recursive.core.base.function import Emission
 from recursive.core.datamodel.roles import Callback, Role
@@ -24,7 +26,8 @@ from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.objects.stored import stored_in
 from recursive.core.ops import control, python
 from recursive.core.sandbox import members
-from recursive.core.sandbox.clearances import Access, Clearance, Judge, StableGlobal, Use
+from recursive.core.sandbox.clearances import Access, Clearance, Judge, Use
+from recursive.core.sandbox.links import finder
 from recursive.core.sandbox.members import ATTRIBUTE_HOOKS, SUBCLASS_HOOK, is_special
 from recursive.core.sandbox.names import is_own
 from recursive.core.sandbox.proxies import Forbidden, Guarded, GuardedClass, Namespace
@@ -36,9 +39,10 @@ if TYPE_CHECKING:
 
 _DISPLAYS = {python.LIST: list, python.DICT: dict, python.TUPLE: tuple, python.SET: set}
 _LITERALS = (bytes, float, int, str)
-_METHODS = frozenset([FunctionType, classmethod, staticmethod])
 _CALLED_INDIRECTLY = ("sort", "training")
 """The base tier has its own meaning for these."""
+_MAX_REPEATED = 300
+"""As in `dispatch`, for arguments that the checks have made longer."""
 
 
 class _Likely(NamedTuple):
@@ -57,13 +61,17 @@ class ConfinedEmitter(Emitter):
         super().__init__(emission, graph)
         self._judge = Judge(sandbox, emission, self.archive)
         self._clearances: dict[frozenset[Access], Clearance] = {}
-        self._flags: dict[Value, tuple[str, Clearance]] = {}
-        """The variable that says that none of a value's uses needs a check, and what said so."""
+        self._flags: dict[Value, tuple[str, frozenset[Access]]] = {}
+        """The variable that says that some accesses to a value need no check, and those."""
         self._likely: dict[ast.expr, _Likely] = {}
         self._receivers: dict[Value, tuple[ast.expr, ast.expr]] = {}
         """For what is likely to be `super(cls, self)`: whether it was, and `self`."""
         self._ready: set[Value] = set()
         """The methods that need no more checks before they are called."""
+        self._owners: dict[ast.expr, ast.expr] = {}
+        """For a read that is likely to give a loaded method, what it is read from."""
+        self._finders: dict[tuple[str, bool], Callable[[object], Any]] = {}
+        self._may_link = self.function.program.is_metered  # and so may have machine code
 
     def compile_direct(self) -> CodeType:
         """A hook starts by checking what Python hands it, which may be any name or class."""
@@ -95,36 +103,28 @@ class ConfinedEmitter(Emitter):
         checked = self.helper(bindings.read, name)
         if (present := bindings.scope_of(name).get(name, ABSENT)) is ABSENT or is_dunder(name):
             return checked
-        admitted, quick = bindings.read(name), self._stable_global(name)
-        if callable(present) or is_module(present) or (quick and type(present) not in plain):
-            is_same = syntax.compare(super().look_up(name), "is", self.reference(present))
-            checked = ast.IfExp(is_same, self.reference(admitted), checked)
-            if not quick:
-                return checked
-            is_stable = syntax.compare(quick, "is", self.reference(present))
-            return self._likely_to_be(admitted, is_stable, checked)
-        first, again = self.hold(super().look_up(name))
-        checked = ast.IfExp(self.is_among(first, plain), again, checked)
-        if not (quick and isinstance(first, ast.NamedExpr)):
-            return checked
-        cls = self.helper(type, ast.NamedExpr(first.target, quick))
-        return ast.IfExp(syntax.compare(cls, "is", self.reference(type(present))), again, checked)
+        admitted, (is_there, quick) = bindings.read(name), self._quick_look_up(name)
+        is_fixed = type(present) not in plain and name not in bindings.assigned
+        if callable(present) or is_module(present) or is_fixed:
+            is_same = syntax.compare(quick, "is", self.reference(present))
+            return self._likely_to_be(admitted, ast.BoolOp(ast.And(), [is_there, is_same]), checked)
+        self.out.suite.spent.append(held := self.out.fresh_name())
+        is_plain = self.is_among(ast.NamedExpr(syntax.store(held), quick), plain)
+        return syntax.usually(
+            ast.BoolOp(ast.And(), [is_there, is_plain]), syntax.load(held), checked
+        )
 
-    def _stable_global(self, name: str) -> ast.expr | None:
-        """A read at Python's own speed, of a name that loaded code has not assigned or deleted."""
-        scope, dependents = self.emission.scope, self._sandbox.attributes.global_dependents
-        stored, is_builtin = stored_in(self.function.namespace), name not in self.function.namespace
-        if name in dependents.unstable or name in self.function.bindings.assigned:
-            return None
-        if not stored or self._sandbox.allows("builtins"):  # then changes would go unseen
-            return None
-        if is_builtin and (name in self.out.variables or name in self.graph.signature.parameters):
-            return None
-        if not is_builtin:
-            scope[key := self.emission.reserve()] = stored.module
-        dependents.add(name, dependent := StableGlobal(scope, name if is_builtin else key))
-        self.emission.name_for(dependent)  # which keeps it alive
-        return syntax.load(name) if is_builtin else syntax.attribute(syntax.load(key), name)
+    def _quick_look_up(self, name: str) -> tuple[ast.expr, ast.expr]:
+        """A test that the name is still in the same dict, and the quickest read from there."""
+        namespace, key = self.function.namespace, ast.Constant(name)
+        stored, is_global = stored_in(namespace), name in namespace
+        is_there = syntax.compare(key, "in" if is_global else "not in", self.reference(namespace))
+        if is_global and stored and vars(stored.module) is namespace:
+            return is_there, syntax.attribute(self.reference(stored.module), name)
+        if is_global or name in self.out.variables or name in self.graph.signature.parameters:
+            scope = self.reference(self.function.bindings.scope_of(name))
+            return is_there, ast.Subscript(scope, key, ast.Load())
+        return is_there, syntax.load(name)
 
     def _likely_to_be(self, value: object, test: ast.expr, otherwise: ast.expr) -> ast.expr:
         choice = syntax.usually(test, self.reference(value), otherwise)
@@ -165,8 +165,7 @@ class ConfinedEmitter(Emitter):
             if len(uses) > 1 or _depth(next(iter(uses))) > _depth(place):
                 variable, accesses = syntax.load(self.out.name(value)), uses.values()
                 if self._is_fixed(variable):
-                    flag = self.out.fresh_name()
-                    self._flags[value] = flag, self._clearance(*accesses)
+                    self._flags[value] = (flag := self.out.fresh_name()), frozenset(accesses)
                     self.out.add(syntax.assign(flag, self._test(variable, variable, *accesses)))
 
     def _access(self, node: Node, owner: Value) -> Access | None:
@@ -177,20 +176,46 @@ class ConfinedEmitter(Emitter):
             return None
         if node.op is not python.GETATTR:
             return Use.WRITE, name
-        return Use.METHOD if self._calls_method(node) else Use.READ, name
+        if self._calls_linked_method(node):
+            return None
+        return Use.METHOD if self._calls_library_method(node) else Use.READ, name
 
-    def _calls_method(self, read: Node) -> bool:
-        """Whether the attribute is only called, and has the name of some class's method."""
-        name, users = read.attrs["name"], self.out.users.get(read.result, [])
+    def _is_only_called(self, read: Node) -> bool:
+        users = self.out.users.get(read.result, [])
         is_called = len(users) == 1 and users[0].op is python.CALL
-        if not (is_called and users[0].inputs[0] is read.result) or name in _CALLED_INDIRECTLY:
-            return False
-        kinds = map(type, self._members_named(name))
-        return name in members.LISTED_NAMES or not _METHODS.isdisjoint(kinds)
+        return (
+            is_called
+            and users[0].inputs[0] is read.result
+            and read.attrs["name"] not in _CALLED_INDIRECTLY
+        )
 
-    def _members_named(self, name: str) -> list[object]:
-        found = (class_member(cls, name) for cls in [*self.function.program.classes])
-        return [member for member in found if member is not ABSENT]
+    def _calls_library_method(self, read: Node) -> bool:
+        """Whether the attribute is only called, and is likely to be no method of the program's."""
+        if (name := read.attrs["name"]) not in members.LISTED_NAMES:
+            return False
+        is_shared = not _class_of(read.inputs[0]) and self._has_member(name, FunctionType)
+        return not is_shared and self._is_only_called(read)
+
+    def _calls_linked_method(self, read: Node) -> bool:
+        if not (self._may_link and self.archive) or _class_of(read.inputs[0]):
+            return False
+        return self._is_only_called(read) and self._has_member(read.attrs["name"], FunctionType)
+
+    def _has_member(self, name: str, kind: type) -> bool:
+        """Whether some class of the program's has."""
+        return any(type(class_member(it, name)) is kind for it in [*self.function.program.classes])
+
+    def _find(self, name: str, owner: ast.expr, is_property: bool = False) -> ast.expr:
+        """What to call with `owner` in place of its method or its property, or None."""
+        if (key := (name, is_property)) not in self._finders:
+            judge = self._judge.getter_to_run if is_property else self._judge.method_to_run
+            self._finders[key] = finder(name, functools.partial(judge, name))
+        return self.helper(self._finders[key], owner)
+
+    def _linked(self, run: ast.expr, arguments: list[Argument], otherwise: ast.expr) -> ast.expr:
+        found = ast.NamedExpr(syntax.store(name := self.out.fresh_name()), run)
+        is_found = syntax.compare(found, "is not", ast.Constant(None))
+        return syntax.usually(is_found, call_with(syntax.load(name), arguments), otherwise)
 
     def _clearance(self, *accesses: Access) -> Clearance:
         if (key := frozenset(accesses)) not in self._clearances:
@@ -211,16 +236,9 @@ class ConfinedEmitter(Emitter):
             return owner
         first, again = self.hold(owner)
         test = self._test(first, again, access)
-        if first is again and value in self._flags:
-            test = ast.BoolOp(ast.Or(), [self._flag(value, *access), test])
+        if first is again and access in self._flags.get(value, ("", ()))[1]:
+            test = ast.BoolOp(ast.Or(), [syntax.load(self._flags[value][0]), test])
         return syntax.usually(test, again, check(again))
-
-    def _flag(self, value: Value, use: Use, name: str) -> ast.expr:
-        flag, clearance = self._flags[value]
-        if use is not Use.METHOD or not self._members_named(name):  # a library's cannot change
-            return syntax.load(flag)
-        still_holds = ast.UnaryOp(ast.Not(), syntax.load(clearance.revoked_key))
-        return ast.BoolOp(ast.And(), [syntax.load(flag), still_holds])
 
     def adapt(self, role: Role, value: ast.expr) -> ast.expr:
         if role is not Callback.IDENTIFIED or isinstance(value, ast.Constant):
@@ -236,22 +254,38 @@ class ConfinedEmitter(Emitter):
 
     def express_getattr(self, node: Node, owner: ast.expr) -> ast.expr:
         name, value = node.attrs["name"], node.inputs[0]
-        if value in self._receivers and self._calls_method(node):
-            return self._inherited_method(node, owner)
+        if value in self._receivers and self._is_only_called(node):
+            return self._inherited(node, owner)
         if is_special(name):
             return self._checked_read(node, owner)
         if owner in self._likely and (found := self._of_likely(node, owner)):
             return found
-        if not self._calls_method(node):
-            check = self._check(self._sandbox.attributes.for_reading, name)
-            return super().express_getattr(
-                node, self._cleared(value, owner, (Use.READ, name), check)
-            )
+        if self._calls_linked_method(node):
+            self._ready.add(node.result)
+            method = syntax.attribute(self._holder(node, *self.hold(owner)), name)
+            self._owners[method] = owner
+            return method
+        if not self._calls_library_method(node):
+            may_link = self._may_link and self.archive and name not in _CALLED_INDIRECTLY
+            is_property = may_link and self._has_member(name, property)
+            return self._property(node, owner) if is_property else self._read(node, owner)
         self._ready.add(node.result)
         if isinstance(owner, ast.Constant) and members.is_plain_format(owner.value, name):
             return syntax.attribute(owner, name)
-        holder = self._cleared(value, owner, (Use.METHOD, name), lambda it: self._holder(node, it))
+        holder = self._cleared(
+            value, owner, (Use.METHOD, name), lambda it: self._holder(node, it, it)
+        )
         return syntax.attribute(holder, name)
+
+    def _read(self, node: Node, owner: ast.expr) -> ast.expr:
+        check = self._check(self._sandbox.attributes.for_reading, name := node.attrs["name"])
+        cleared = self._cleared(node.inputs[0], owner, (Use.READ, name), check)
+        return super().express_getattr(node, cleared)
+
+    def _property(self, node: Node, owner: ast.expr) -> ast.expr:
+        first, again = self.hold(owner)
+        run = self._find(node.attrs["name"], first, is_property=True)
+        return self._linked(run, [(None, again)], self._read(node, again))
 
     def _checked_read(self, node: Node, owner: ast.expr) -> ast.expr:
         name, attributes = node.attrs["name"], self._sandbox.attributes
@@ -262,19 +296,22 @@ class ConfinedEmitter(Emitter):
     def _check(self, method: Callable[..., Any], name: str) -> Callable[[ast.expr], ast.expr]:
         return lambda owner: self.helper(method, owner, name)
 
-    def _holder(self, node: Node, owner: ast.expr) -> ast.expr:
+    def _holder(self, node: Node, first: ast.expr, again: ast.expr) -> ast.expr:
         """An object whose attribute of that name is ready to be called."""
-        method = self.resolved(self._checked_read(node, owner))
-        return call_with(self.reference(SimpleNamespace), [(node.attrs["name"], method)])
+        name, method = node.attrs["name"], self.resolved(self._read(node, again))
+        holder = call_with(self.reference(SimpleNamespace), [(name, method)])
+        if not self._may_link:
+            return holder
+        is_found = syntax.compare(self._find(name, first), "is not", ast.Constant(None))
+        return syntax.usually(is_found, again, holder)
 
-    def _inherited_method(self, node: Node, proxy: ast.expr) -> ast.expr:
+    def _inherited(self, node: Node, proxy: ast.expr) -> ast.expr:
         name, (is_super, receiver) = node.attrs["name"], self._receivers[node.inputs[0]]
         first, again = self.hold(proxy)
         is_made = syntax.compare(first, "is not", ast.Constant(None))
         is_clear = self._test(receiver, receiver, (Use.INHERITED, name))
         test = ast.BoolOp(ast.And(), [is_made, is_super, is_clear])
-        self._ready.add(node.result)
-        return syntax.attribute(syntax.usually(test, again, self._holder(node, again)), name)
+        return syntax.usually(test, syntax.attribute(again, name), self._checked_read(node, again))
 
     def _of_likely(self, node: Node, owner: ast.expr) -> ast.expr | None:
         """A read from a module or a class that a global names."""
@@ -309,6 +346,8 @@ class ConfinedEmitter(Emitter):
         source, likely = node.inputs[0].node, self._likely.get(callee)
         if source and source.op is control.CONSTANT:  # the frontend's choice, or a literal
             return call_with(super().resolved(callee), self.spread(arguments))
+        if source and callee in self._owners and not is_large(arguments, _MAX_REPEATED):
+            return self._linked_call(source, callee, self.spread(arguments))
         if node.inputs[0] in self._ready:
             return call_with(callee, self.spread(arguments))
         if likely and issubclass(type(likely.value), Guarded):
@@ -320,6 +359,13 @@ class ConfinedEmitter(Emitter):
         if likely and likely.value is isinstance:
             return self._type_test(likely.test, arguments, usual)
         return usual
+
+    def _linked_call(self, read: Node, callee: ast.expr, arguments: list[Argument]) -> ast.expr:
+        first, again = self.hold(self._owners[callee])
+        method = syntax.locate(self._read(read, again), read.span)
+        otherwise = call_with(self.resolved(method), arguments)
+        run = self._find(read.attrs["name"], first)
+        return self._linked(run, [(None, again), *arguments], otherwise)
 
     def _guard_for(self, callee: _Likely, arguments: list[Argument]) -> ast.expr:
         """The function itself, where the class of its subject leaves the guard nothing to do."""

@@ -119,10 +119,6 @@ class Sandbox:
         if is_special(name) or not name.isidentifier():
             self.require("builtins", f"assign the global `{name}`")
         self.masking.note_names([name])
-        self.attributes.global_dependents.revoke_for_good(name)
-
-    def note_write(self, owner: object, name: str) -> None:
-        self.attributes.note_write(type(owner), name)
 
     def foresee(self, node: Node, subject: object) -> object:
         try:

@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import sys
 
 import numpy as np
 import pytest
@@ -141,3 +142,88 @@ def takes_types(x):
 def test_same_answer_as_plain_python(program):
     loaded = reloaded(program, optimize=False)
     assert [loaded(-3), loaded(-4)] == [program(-3), program(-4)]
+
+
+class Counter:
+    def count(self, text, extra=0):
+        return len(text) + extra
+
+    @property
+    def size(self):
+        return 1
+
+    def __call__(self, text):
+        return text
+
+
+class Recounter(Counter):
+    def count(self, text):
+        return super().count(text) + 1
+
+
+def uses_members(text):
+    """The host gets the raw objects between the rounds."""
+    counters = [Counter(), Recounter()]
+    while True:
+        found = [(it.count(text), it.size, it(text), double(len(text))) for it in counters]
+        yield counters, found
+
+
+def warmed_up(optimize, text):
+    rounds = reloaded(uses_members, optimize=optimize)(text)
+    (_, first), _, (counters, last) = next(rounds), next(rounds), next(rounds)
+    assert first == last == next(uses_members(text))[1]
+    return rounds, counters
+
+
+def make_folder(*arguments):
+    os.mkdir(arguments[-1])
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize(
+    "replace",
+    [
+        lambda counter: setattr(counter, "count", os.mkdir),
+        lambda counter: vars(counter).update(count=make_folder),
+        lambda counter: setattr(type(counter), "count", make_folder),
+        lambda counter: setattr(type(counter), "__call__", make_folder),
+    ],
+)
+def test_a_method_that_the_host_replaces_is_checked(replace, optimize, tmp_path):
+    rounds, counters = warmed_up(optimize, str(tmp_path / "marker"))
+    replace(counters[0])
+    with pytest.raises(Forbidden, match="os"):
+        next(rounds)
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_the_host_changes_in_a_class_is_seen():
+    rounds, (counter, recounter) = warmed_up(True, "ab")
+    type(counter).count.__defaults__, type(recounter).size = (10,), 5
+    assert next(rounds)[1] == [(12, 1, "ab", 4), (13, 5, "ab", 4)]
+    counter.__class__, recounter.count = type(recounter), counter.count
+    assert next(rounds)[1] == [(13, 5, "ab", 4), (12, 5, "ab", 4)]
+
+
+def test_what_the_host_changes_in_a_module_is_seen():
+    rounds, (counter, _) = warmed_up(False, "ab")
+    names = type(counter).count.__globals__
+    names["len"] = lambda text: 7
+    assert next(rounds)[1][0] == (7, 1, "ab", 14)
+    del names["double"]
+    with pytest.raises(NameError, match="'double' is not defined"):
+        next(rounds)
+
+
+class Chain:
+    def descend(self, depth):
+        return self.descend(depth - 1) if depth else "end"
+
+    def forward(self, depth):
+        yield self.descend(depth)
+
+
+def test_a_loaded_method_recurses_as_deep_as_python():
+    depth = sys.getrecursionlimit() * 3 // 4
+    assert list(reloaded(Chain())(depth)) == ["end"]

@@ -43,8 +43,8 @@ from recursive.core.objects.directives import ScriptedObject
 from recursive.core.support.sealed import Seal
 
 _MAX_ARGUMENTS, _CACHED = 16, 256
-_FEWEST_WORDS = 2
-"""That any `Shortcut` watches."""
+_FEWEST_WORDS, _FEWEST_TO_ASSIGN = 2, 4
+"""That any `Shortcut` watches, and that one for an assignment does."""
 
 
 def emit(access: Access) -> list[Linked]:
@@ -129,8 +129,9 @@ def _is_handle(rt: Runtime, value: Pointer) -> Reg:
 
 def _assign(rt: Runtime, handle: Pointer, name: Pointer, value: Pointer) -> None:
     target, none = _of_handle(handle, "__target__"), rt.object(None)
+    found = _shortcut_for(rt, _of_handle(handle, "__writes__"), name)
     with (
-        _valid(rt, _shortcut_for(rt, _of_handle(handle, "__writes__"), name)) as shortcut,
+        _valid(rt, found, _FEWEST_TO_ASSIGN) as shortcut,
         rt.when(_passes(rt, value, shortcut), likely=True),
     ):
         with fields.remembered(rt, target, *_site(shortcut)) as place:
@@ -205,11 +206,11 @@ def _shortcut_for(rt: Runtime, shortcuts: Pointer, name: Pointer) -> Pointer:
 
 
 @contextmanager
-def _valid(rt: Runtime, shortcut: Pointer) -> Iterator[Pointer]:
+def _valid(rt: Runtime, shortcut: Pointer, at_least: int = _FEWEST_WORDS) -> Iterator[Pointer]:
     with rt.when(~shortcut.is_null, likely=True):
         words = _field(shortcut, "words")
         pairs, count = (words + PyObject.BYTES).view(I64), length_of(words) >> 4
-        with rt.when(are_unchanged(rt, pairs, count, _FEWEST_WORDS), likely=True):
+        with rt.when(are_unchanged(rt, pairs, count, at_least), likely=True):
             yield shortcut
 
 

@@ -91,7 +91,9 @@ class Judge:
             return False
         if use is Use.READ:
             return True
-        return is_own(cls) if use is Use.INHERITED else _is_fixed_method(cls, name)
+        if use is Use.INHERITED:
+            return is_own(cls) and not Read(name).concerns(cls)
+        return _is_fixed_method(cls, name)
 
     def callable_for(self, callee: Any) -> Any:
         """What to call. A function that the host or a library has handed over is checked here."""

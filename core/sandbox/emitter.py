@@ -108,11 +108,9 @@ class ConfinedEmitter(Emitter):
         if callable(present) or is_module(present) or is_fixed:
             is_same = syntax.compare(quick, "is", self.reference(present))
             return self._likely_to_be(admitted, ast.BoolOp(ast.And(), [is_there, is_same]), checked)
-        self.out.suite.spent.append(held := self.out.fresh_name())
-        is_plain = self.is_among(ast.NamedExpr(syntax.store(held), quick), plain)
-        return syntax.usually(
-            ast.BoolOp(ast.And(), [is_there, is_plain]), syntax.load(held), checked
-        )
+        first, again = self.hold(quick)
+        test = ast.BoolOp(ast.And(), [is_there, self.is_among(first, plain)])
+        return syntax.usually(test, again, checked)
 
     def _quick_look_up(self, name: str) -> tuple[ast.expr, ast.expr]:
         """A test that the name is still in the same dict, and the quickest read from there."""
@@ -202,7 +200,7 @@ class ConfinedEmitter(Emitter):
         return self._is_only_called(read) and self._has_member(read.attrs["name"], FunctionType)
 
     def _has_member(self, name: str, kind: type) -> bool:
-        """Whether some class of the program's has."""
+        """Whether some class of the program's has a member of this name and kind."""
         return any(type(class_member(it, name)) is kind for it in [*self.function.program.classes])
 
     def _find(self, name: str, owner: ast.expr, is_property: bool = False) -> ast.expr:
@@ -262,7 +260,7 @@ class ConfinedEmitter(Emitter):
             return found
         if self._calls_linked_method(node):
             self._ready.add(node.result)
-            method = syntax.attribute(self._holder(node, *self.hold(owner)), name)
+            method = syntax.attribute(self._holder(node, owner), name)
             self._owners[method] = owner
             return method
         if not self._calls_library_method(node):
@@ -272,9 +270,7 @@ class ConfinedEmitter(Emitter):
         self._ready.add(node.result)
         if isinstance(owner, ast.Constant) and members.is_plain_format(owner.value, name):
             return syntax.attribute(owner, name)
-        holder = self._cleared(
-            value, owner, (Use.METHOD, name), lambda it: self._holder(node, it, it)
-        )
+        holder = self._cleared(value, owner, (Use.METHOD, name), lambda it: self._holder(node, it))
         return syntax.attribute(holder, name)
 
     def _read(self, node: Node, owner: ast.expr) -> ast.expr:
@@ -296,8 +292,9 @@ class ConfinedEmitter(Emitter):
     def _check(self, method: Callable[..., Any], name: str) -> Callable[[ast.expr], ast.expr]:
         return lambda owner: self.helper(method, owner, name)
 
-    def _holder(self, node: Node, first: ast.expr, again: ast.expr) -> ast.expr:
+    def _holder(self, node: Node, owner: ast.expr) -> ast.expr:
         """An object whose attribute of that name is ready to be called."""
+        first, again = self.hold(owner) if self._may_link else (owner, owner)
         name, method = node.attrs["name"], self.resolved(self._read(node, again))
         holder = call_with(self.reference(SimpleNamespace), [(name, method)])
         if not self._may_link:

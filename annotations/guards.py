@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from recursive.annotations import declared as types
-from recursive.annotations.declared import ANYTHING, Declared
+from recursive.annotations.declared import ANYTHING, Declared, arrays_in
 from recursive.annotations.shapes import Name, Sizes, names_in
 
 if TYPE_CHECKING:
@@ -75,12 +75,14 @@ def guard_for(declared: Declared, value: Any, sizes: Sizes) -> Guard:
     cls = type(value)
     if declared == ANYTHING:
         return Guard(Test.CLASS, None)
-    if issubclass(cls, declared.sure_classes):
+    if issubclass(cls, declared.sure_classes) and not _names_axes(declared):
         return Guard(Test.CLASS, cls)
     match declared:
         case types.AnyOf(members):
-            for member in (it for it in members if not it.mismatch(value, sizes.copy())):
-                return guard_for(member, value, sizes)
+            for index, member in enumerate(members):
+                if not member.mismatch(value, sizes.copy()):
+                    rivals = filter(_names_axes, members[:index])
+                    return _ruling_out(rivals, guard_for(member, value, sizes), value)
         case types.ArrayOf() if issubclass(cls, np.ndarray):
             plain = np.ndarray.view(value, np.ndarray)
             return Guard(Test.ARRAY, cls, _array_parts(declared, plain, sizes))
@@ -117,6 +119,38 @@ def guard_for(declared: Declared, value: Any, sizes: Sizes) -> Guard:
 def same_as(value: object) -> Guard:
     """It goes by the address, since guards are compared. The caller keeps the value alive."""
     return Guard(Test.SAME, type(value), (id(value),))
+
+
+def _names_axes(declared: Declared) -> bool:
+    return any(axis.name for it in arrays_in(declared) if it.shape for axis in it.shape.axes)
+
+
+def _ruling_out(rivals: Iterable[Declared], guard: Guard, value: Any) -> Guard:
+    """The first member of a union that fits gives its names their sizes, and no guard looks back.
+
+    So a guard for a later member must pass nothing that one of these could take.
+    """
+    for rival in rivals:
+        if isinstance(rival, types.ArrayOf) and isinstance(value, np.ndarray):
+            array = np.ndarray.view(value, np.ndarray)
+            if not guard.cls or guard.test > Test.ARRAY or array.dtype.kind == "V":
+                raise Unguardable
+            parts = type(array.dtype), array.ndim, *guard.parts[2:], *_misfit(rival, array)
+            guard = Guard(Test.ARRAY, guard.cls, parts)
+        elif guard.cls is None or issubclass(guard.cls, getattr(rival, "cls", dict)):
+            raise Unguardable
+    return guard
+
+
+def _misfit(declared: types.ArrayOf, array: NDArray[Any]) -> list[Size]:
+    """What keeps an array from fitting, besides its dtype and rank, whatever sizes names have."""
+    spread = declared.shape and declared.shape.spread(array.ndim)
+    if not (spread and declared.takes(array.dtype)):
+        return []
+    for place, (axis, size) in enumerate(zip(spread[0], array.shape, strict=True)):
+        if axis.choices and size not in axis.choices and not (axis.may_be_one and size == 1):
+            return [Size(place, size)]
+    raise Unguardable
 
 
 def _choices(declared: Declared, values: Iterable[Any], sizes: Sizes) -> Choices:

@@ -48,6 +48,7 @@ from recursive.core.specialise.symbols import (
     tuple_of,
 )
 from recursive.core.support.errors import GradientError
+from recursive.core.support.remedies import Remedy
 
 T = TypeVar("T")
 _CALL_AND_FINISH = Op("call_and_finish", Effect.JUMPS)
@@ -285,6 +286,8 @@ def _own_containers(value: Any) -> Any:
 def _refusal(graph_break: GraphBreak, is_late_bound: bool) -> GradientError:
     message = f"this cannot be differentiated: {graph_break.reason}"
     hint = "if it does not depend on `wrt`, do it outside the function and pass in the result"
+    if graph_break.remedy is Remedy.TEST_IN_CODE:
+        hint = graph_break.remedy.value
     generated = 3 if is_late_bound else 1  # the calls of, and from, code that is ours
     error = GradientError(graph_break.span, message, hint, graph_break.calls[:-generated])
     error.remedy = graph_break.remedy

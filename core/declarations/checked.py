@@ -9,7 +9,8 @@
 
 Each check runs the real wrapper round a stub, and so raises the checker's own errors. Native code
 has guards instead wherever those prove that it would pass: see `rules/python/checkers.py`.
-The first line is for the floor, which runs this as Python.
+The first line is for the floor, which runs this as Python. An archive gets a stand-in that needs no
+checker: see `declared_checks.py`.
 """
 
 from __future__ import annotations
@@ -21,23 +22,27 @@ import keyword
 import linecache
 import typing
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from inspect import Parameter
 from types import CellType, FunctionType
 from typing import Any
 
+from recursive.annotations.declared import arrays_in
 from recursive.annotations.hints import HintScope
 from recursive.annotations.identity import Unique
+from recursive.annotations.shapes import Sizes
 from recursive.annotations.signatures import read_signature
 from recursive.core.declarations import scope_of
-from recursive.core.objects.checkers import STAND_IN, behind_checkers
+from recursive.core.declarations.declared_checks import DeclaredChecks, check_declared
+from recursive.core.objects.checkers import STAND_IN, behind_checkers, is_beartypes
 from recursive.core.objects.introspection import captured_by, cells_of, weakly_cached
 
 Args = tuple[Any, ...]
 
 _BEARTYPE, _JAXTYPING = 1500, 15_000
 """About what one run of their checks takes here, in nanoseconds."""
+_ANY = "*args, **kwargs"
 _numbers = itertools.count(1)
 _NO_RESULT = object()
 _result: ContextVar[object] = ContextVar("result")
@@ -56,22 +61,42 @@ class Checker(Unique):
         annotated = inspect.unwrap(function)
         stub = functools.wraps(function, updated=())(lambda *args, **kwargs: _stub())
         self._rehearse, self._copy = _rewrap(wrapper, stub), _rewrap(wrapper, function)
-        self._function = function
-        has_defaults = function.__defaults__ or function.__kwdefaults__
-        self.original = self._call if has_defaults else self._copy
-        self.cost = _BEARTYPE if wrapper.__code__.co_filename.startswith("<") else _JAXTYPING
-        scope = scope_of(annotated, None)
-        self.signature = read_signature(annotated, scope)
-        self.has_validators = any(
-            _validates(it, scope) for it in annotated.__annotations__.values()
+        self._function, self._is_lazy = function, _is_lazy(wrapper)
+        layers, scope = list(_layers(wrapper)), scope_of(annotated, None)
+        has_jaxtyped = not all(map(is_beartypes, layers))
+        self.cost = _JAXTYPING if has_jaxtyped else _BEARTYPE
+        testers = [it for it in map(_tester_in, layers) if it]
+        self.is_idle = not testers
+        """As with `jaxtyped(typechecker=None)`."""
+        settings = [it for it in map(_settings_of, testers) if it]
+        takes_ints = all(it.is_pep484_tower for it in settings)
+        self.checks = DeclaredChecks(read_signature(annotated, scope), takes_ints, has_jaxtyped)
+        is_custom, hints = any(map(_changes_verdicts, settings)), annotated.__annotations__.items()
+        self.opaque = [name for name, it in hints if is_custom or _validates(it, scope)]
+        """The parameters, and `return`, of which it tests more than declared types tell."""
+        takes_defaults = function is annotated and self._passes_defaults()
+        self.original = self._copy if takes_defaults else self._call
+
+    def _passes_defaults(self) -> bool:
+        """Whether it makes no difference to be given them."""
+        signature = self.checks.signature
+        return not any(
+            name in self.opaque
+            or it.kind is it.KEYWORD_ONLY  # whose default can change in place
+            or it.default is None  # which the declared type takes, whatever the annotation says
+            or any(arrays_in(signature.declared[name]))
+            or self.checks.mismatch(signature.declared[name], it.default, Sizes())
+            for name, it in signature.python.parameters.items()
+            if it.default is not it.empty
         )
-        """Whether it tests more than declared types do: `Annotated[int, Is[...]]` or `type[C]`."""
 
     def run(self, result: object, args: Args, kwargs: Mapping[str, Any]) -> None:
         args, kwargs = self._without_defaults(args, kwargs)
         token = _result.set(result)
         try:
-            self._rehearse(*args, **kwargs)
+            started = self._rehearse(*args, **kwargs)
+            if self._is_lazy:
+                next(started)
         except _ArgumentsPassed:
             pass
         finally:
@@ -112,23 +137,36 @@ def check_result(checker: Checker, result: object, /, *args: Any, **kwargs: Any)
 @weakly_cached
 def stand_in_for(wrapper: FunctionType) -> FunctionType:
     """For calls from compiled code. It leaves the binding of arguments to the function."""
-    return _define(wrapper, "*args, **kwargs", "*args, **kwargs")
+    return _define(wrapper, _ANY, _ANY)
 
 
 def entry_for(wrapper: FunctionType) -> FunctionType:
     """For calls from Python. It has the parameters and the defaults that the function has now."""
     function = behind_checkers(wrapper)
-    if hasattr(function, "__wrapped__"):  # whose decorator may take other arguments
+    if hasattr(function, "__wrapped__"):
         return stand_in_for(wrapper)
-    parameters = inspect.signature(function).parameters.values()
-    bare = [Parameter(it.name, it.kind) for it in parameters]
-    known, listed = _entries(wrapper), str(inspect.Signature(bare))[1:-1]
-    if listed not in known:
-        passed = (f"{it}={it}" if it.kind is it.KEYWORD_ONLY else str(it) for it in bare)
-        known[listed] = _define(wrapper, listed, ", ".join(passed))
+    known, (listed, passed) = _entries(wrapper), _parameters_of(function)
+    if listed not in known or known[listed].__defaults__ is not function.__defaults__:
+        known[listed] = _define(wrapper, listed, passed)
     entry = known[listed]
     entry.__defaults__, entry.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
     return entry
+
+
+def stand_in_to_store(wrapper: FunctionType, checker: Checker) -> FunctionType:
+    checks = checker.checks
+    function, annotated = behind_checkers(wrapper), checks.signature.function
+    listed, passed = _parameters_of(function)
+    check = f"_check(_annotated, {checks.takes_ints}, {checks.shares_axes}"
+    before, after = f"{check}, (), {passed})", f"{check}, (_result,), {passed})"
+    if checker.is_idle:
+        before = after = "pass"
+    names = {"_check": check_declared, "_annotated": annotated}
+    made = _assemble(wrapper, listed, passed, [before], after, names)
+    if function is annotated:
+        made.__defaults__, made.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    made.__name__, made.__doc__ = wrapper.__name__, wrapper.__doc__
+    return made
 
 
 @weakly_cached
@@ -136,26 +174,43 @@ def _entries(wrapper: FunctionType) -> dict[str, FunctionType]:
     return {}
 
 
-def _define(wrapper: FunctionType, parameters: str, passed: str) -> FunctionType:
+def _parameters_of(function: FunctionType) -> tuple[str, str]:
+    """As a `def` lists them, and as a call passes them on."""
+    if hasattr(function, "__wrapped__"):  # whose decorator may take other arguments
+        return _ANY, _ANY
+    bare = [Parameter(it.name, it.kind) for it in inspect.signature(function).parameters.values()]
+    passed = (f"{it}={it}" if it.kind is it.KEYWORD_ONLY else str(it) for it in bare)
+    return str(inspect.Signature(bare))[1:-1], ", ".join(passed)
+
+
+def _define(wrapper: FunctionType, listed: str, passed: str) -> FunctionType:
+    before = [
+        f"if not _is_compiled(): return {_calling(wrapper, '_checker.original', passed)}",
+        f"_check_arguments(_checker, {passed})",
+    ]
+    names = {"_check_arguments": check_arguments, "_check_result": check_result}
+    others = {"_checker": Checker(wrapper), "_is_compiled": is_compiled}
+    after = f"_check_result(_checker, _result, {passed})"
+    return _assemble(wrapper, listed, passed, before, after, {**names, **others})
+
+
+def _assemble(
+    wrapper: FunctionType,
+    listed: str,
+    passed: str,
+    before: list[str],
+    after: str,
+    names: Mapping[str, object],
+) -> FunctionType:
     """Only names, which are identifiers, go into the text."""
     function, name = behind_checkers(wrapper), wrapper.__name__
     name = name if name.isidentifier() and not keyword.iskeyword(name) else "checked"
-    lines = [
-        f"def {name}({parameters}):\n",
-        f"    if not _is_compiled(): return _checker.original({passed})\n",
-        f"    _check_arguments(_checker, {passed})\n",
-        f"    _result = _checked({passed})\n",
-        f"    _check_result(_checker, _result, {passed})\n",
-        "    return _result\n",
-    ]
-    if "return" not in wrapper.__annotations__:
-        del lines[4]
-    place = f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
-    path = f"<type checks {next(_numbers)} of {wrapper.__qualname__} at {place}>"
-    namespace = {"__name__": STAND_IN, "_checked": function, "_checker": Checker(wrapper)}
-    namespace.update(
-        _check_arguments=check_arguments, _check_result=check_result, _is_compiled=is_compiled
-    )
+    body = [*before, f"_result = {_calling(wrapper, '_checked', passed)}"]
+    checks_result = "return" in wrapper.__annotations__ and not _is_lazy(wrapper)
+    body += [after] * checks_result + ["return _result"]
+    lines = [f"def {name}({listed}):\n", *(f"    {line}\n" for line in body)]
+    path = f"<type checks {next(_numbers)} of {label_of(wrapper)}>"
+    namespace = {"__name__": STAND_IN, "_checked": function, **names}
     defined: dict[str, FunctionType] = {}
     exec(compile("".join(lines), path, "exec", dont_inherit=True), namespace, defined)
     made = defined[name]
@@ -163,6 +218,45 @@ def _define(wrapper: FunctionType, parameters: str, passed: str) -> FunctionType
     linecache.cache[path] = sum(map(len, lines)), None, lines, path
     weakref.finalize(made.__code__, linecache.cache.pop, path, None).atexit = False
     return made
+
+
+def _calling(wrapper: FunctionType, callee: str, passed: str) -> str:
+    return f"(yield from {callee}({passed}))" if _is_lazy(wrapper) else f"{callee}({passed})"
+
+
+def _is_lazy(wrapper: FunctionType) -> bool:
+    """`beartype` checks the arguments of a generator only when that is started."""
+    return any(map(inspect.isgeneratorfunction, _layers(wrapper)))
+
+
+def label_of(wrapper: FunctionType) -> str:
+    code = behind_checkers(wrapper).__code__
+    return f"{wrapper.__qualname__} at {code.co_filename}:{code.co_firstlineno}"
+
+
+def _layers(wrapper: Any) -> Iterator[FunctionType]:
+    while behind_checkers(wrapper) is not wrapper:
+        yield wrapper
+        wrapper = wrapper.__wrapped__
+
+
+def _tester_in(layer: FunctionType) -> Any:
+    """`jaxtyped` has its `typechecker` wrap a function with the same annotations."""
+    if is_beartypes(layer):
+        return layer
+    inner = captured_by(layer).get("wrapped_fn_impl")
+    return captured_by(inner).get("full_fn") if type(inner) is FunctionType else None
+
+
+def _settings_of(tester: object) -> Any:
+    return (getattr(tester, "__kwdefaults__", None) or {}).get("__beartype_conf")
+
+
+def _changes_verdicts(settings: Any) -> bool:
+    tower = {float, complex} if settings.is_pep484_tower else set()
+    overridden = set(settings.hint_overrides) - tower
+    raised = settings.violation_param_type, settings.violation_return_type
+    return bool(overridden) or any(issubclass(it, Warning) for it in raised)
 
 
 def _stub() -> object:
@@ -196,9 +290,12 @@ def _rewrap(wrapper: FunctionType, callee: Callable[..., Any]) -> Callable[..., 
 
 
 def _validates(hint: Any, scope: HintScope) -> bool:
+    """Whether it has `Is[...]`, `type[C]`, a `PyTree`, or an axis given by an argument."""
     if isinstance(hint, str):
         return hint not in scope.expanding and _validates(scope.evaluate(hint), scope.within(hint))
     parts = () if typing.get_origin(hint) is typing.Literal else typing.get_args(hint)
     is_validator = type(hint).__module__.startswith("beartype.vale")
     is_of_subclass = typing.get_origin(hint) is type and bool(parts)
-    return is_validator or is_of_subclass or any(_validates(part, scope) for part in parts)
+    is_tree = type(hint).__module__ == "jaxtyping._pytree_type"
+    is_opaque = is_validator or is_of_subclass or is_tree or "{" in getattr(hint, "dim_str", "")
+    return is_opaque or any(_validates(part, scope) for part in parts)

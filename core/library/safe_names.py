@@ -284,6 +284,7 @@ SAFE_NAMES = {
         ArgumentError Attribute Buffer CompileError Module ModuleDict ModuleList Parameter
         Sequential TraceMismatch annotate differentiate is_scripting
     """,
+    "recursive.core.declarations.declared_checks": "check_declared",
     "recursive.core.frontend.support": """
         catches is_hidden is_mapping is_sequence match_class match_keys merge_mapping without_keys
     """,

@@ -7,6 +7,7 @@ from typing import Any
 
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.introspection import mentioned_names
+from recursive.core.objects.stored import stored_in
 
 STAND_IN = "<checked>"
 """The name of the module of each function that is compiled in place of such a wrapper."""
@@ -16,10 +17,14 @@ def is_checker(fn: object) -> bool:
     """It goes by the code, since `functools.wraps` hands a checker's marks to other wrappers."""
     if type(fn) is not FunctionType or type(vars(fn).get("__wrapped__")) is not FunctionType:
         return False
-    if is_ignored(fn) or is_unused(fn):
+    if is_ignored(fn) or is_unused(fn) or stored_in(fn.__globals__):
         return False
     if fn.__globals__.get("__name__") == "jaxtyping._decorator":
         return fn.__code__.co_name == "wrapped_fn" and not _tests_shapes(fn)
+    return is_beartypes(fn)
+
+
+def is_beartypes(fn: FunctionType) -> bool:
     return fn.__code__.co_filename.startswith("<@beartype")
 
 
@@ -28,6 +33,13 @@ def behind_checkers(fn: Any) -> Any:
     while is_checker(fn) or _is_stand_in(fn):
         fn = fn.__wrapped__
     return fn
+
+
+def wrapper_behind(fn: FunctionType) -> FunctionType | None:
+    """The checker's own wrapper, if all that a stand-in does as Python is to call that."""
+    checker = fn.__globals__.get("_checker") if _is_stand_in(fn) else None
+    original = checker.original if checker and not stored_in(fn.__globals__) else None
+    return original if type(original) is FunctionType else None
 
 
 def is_checkers_own(attribute: str) -> bool:

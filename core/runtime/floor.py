@@ -18,6 +18,7 @@ import numpy as np
 from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.program import Program
 from recursive.core.base.trials import COMPILED, ORIGINAL, WATCHED, Trial
+from recursive.core.objects.checkers import wrapper_behind
 from recursive.core.objects.kinds import Kinds, extent_of, instances_near
 from recursive.core.objects.stored import stored_in
 from recursive.core.runtime.negative_cache import BackOff
@@ -117,7 +118,10 @@ class Floor:
         """It takes one positional argument for each parameter, as a plan does."""
         fn, code = self._fn, self._code
         if not (code.co_kwonlyargcount or code.co_flags & _VARIADIC):
-            return FunctionType(for_entry(code), fn.__globals__, closure=fn.__closure__)
+            fn = wrapper_behind(fn) or fn
+            made = FunctionType(for_entry(fn.__code__), fn.__globals__, closure=fn.__closure__)
+            made.__kwdefaults__ = fn.__kwdefaults__  # where `beartype` keeps what it needs
+            return made
         start, end = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
         code = code.replace(
             co_argcount=end + (code.co_flags & _VARIADIC).bit_count(),

@@ -36,6 +36,7 @@ class Remedy(enum.Enum):
     ROWS = "keep this data in arrays, and pick a row of those"
     SPLIT = "split it into statements, with `for` for a loop, that each write or draw once"
     TEST_FIRST = "test with `isinstance`, `hasattr` or `in`, in place of catching"
+    TEST_IN_CODE = "annotate it with a plain type, and test the rest with an `if` and a `raise`"
     OWN_FUNCTION = "move the hot code into a function of its own, and call that here"
     LOCAL = "read it into a local variable before the hot code"
     NO_TEXT = "move text and logging out of the hot code"

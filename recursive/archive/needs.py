@@ -148,7 +148,7 @@ def _refusal(item: Saved, use: _Use) -> ArchiveError:
     lines = [f"cannot save {item.path}: it is {item.problem.reason}, and an entry needs it"]
     if use.span:
         lines = [f"{use.span}: {lines[0]}", *filter(None, [use.span.text])]
-    hint = (
+    hint = item.problem.hint or (
         "mark it @unused instead" if item.problem.blocks else "keep it out of what the entries use"
     )
     return ArchiveError(

@@ -46,9 +46,9 @@ class Unsavable(Exception):
     It is raised while describing the object, or else handed to the survey in its place.
     """
 
-    def __init__(self, reason: str, blocks: bool | None = None) -> None:
+    def __init__(self, reason: str, blocks: bool | None = None, hint: str = "") -> None:
         """`blocks` says whether an entry that may use it stops the save, where that is fixed."""
-        self.reason, self.blocks = reason, blocks
+        self.reason, self.blocks, self.hint = reason, blocks, hint
 
 
 @dataclass(eq=False)
@@ -175,7 +175,7 @@ class Survey:
         """The item of something, such as its class, without which an object is unsavable too."""
         self._examine(item := self.item(value, step))
         if item.problem:
-            raise Unsavable(item.problem.reason, item.problem.blocks)
+            raise Unsavable(item.problem.reason, item.problem.blocks, item.problem.hint)
         return item
 
     @contextmanager

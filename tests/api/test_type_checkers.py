@@ -2,6 +2,8 @@
 
 import copy
 import io
+import pickle
+from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
@@ -16,6 +18,7 @@ Violation = pytest.importorskip("beartype.roar").BeartypeCallHintViolation
 Is = pytest.importorskip("beartype.vale").Is
 
 Rows, Column, Shorter = (jaxtyping.Float[np.ndarray, it] for it in ("n 3", "n", "n-1"))
+Positive = Annotated[int, Is[lambda x: x > 0]]
 checked = jaxtyping.jaxtyped(typechecker=beartype.beartype)
 
 
@@ -66,6 +69,12 @@ def test_checked_methods_are_frozen_saved_and_differentiated():
         assert (twin(*inputs), twin.calls, twin.scale(0.5)) == (8, 1, 1)
         with pytest.raises(ArgumentError, match="`n` is 2 in x"):
             twin(inputs[0], np.ones(3))
+    assert loaded.forward.explain(*inputs).fully_native
+    for twin in loaded, pickle.loads(pickle.dumps(loaded)):
+        with pytest.raises(ArgumentError, match=r"steps\(\): result: .* `n-1` is 1"):
+            twin(*inputs, 2)
+        with pytest.raises(ArgumentError, match="argument by: expected float, found int"):
+            twin.scale(1)
     np.testing.assert_array_equal(recursive.grad(fast.loss)(inputs[0]), [[0, 0, 0], [0, 2, 4]])
 
 
@@ -96,8 +105,8 @@ def test_items_are_tried_in_native_code():
 
 
 @checked
-def product(xs: list[Column], y: Column, by: Annotated[float, Is[lambda x: x > 0]] = 1.0):
-    return (xs[0] * y).sum() * by
+def product(xs: list[Column], y: Column, by: float, power: Positive = 1):
+    return (xs[0] * y).sum() ** power * by
 
 
 def test_gradients_and_exports_keep_the_checks_of_an_inner_call(tmp_path):
@@ -113,3 +122,52 @@ def test_gradients_and_exports_keep_the_checks_of_an_inner_call(tmp_path):
             fn(x, np.ones(1))  # which would broadcast
     with pytest.raises(recursive.ExportError, match=r"of product at .*test_type_checkers.py:\d+"):
         recursive.to_native(fast, tmp_path, (x, np.ones((1, 3))))
+
+
+def test_gradients_hold_numbers_to_the_checkers_settings():
+    @beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))
+    def lenient(x: Column, y: Column, by: float):
+        return x.sum() * by
+
+    x = np.arange(3.0)
+    np.testing.assert_array_equal(recursive.grad(lambda x: lenient(x, x[1:], 2))(x), [2, 2, 2])
+    with pytest.raises(jaxtyping.TypeCheckError):
+        recursive.grad(lambda x: product([x], x, 2))(x)
+
+
+def test_validator_is_refused_where_it_cannot_run():
+    class Power:
+        def forward(self, x):
+            return product([x], x, 2.0, 3)
+
+    fast, place = script(Power()), r"(?s)product at \S*test_type_checkers.py:\d+.*`power`.*`raise`"
+    with pytest.raises(recursive.GradientError, match=place):
+        recursive.grad(fast.forward)(np.ones(2))
+    with pytest.raises(recursive.ArchiveError, match=place):
+        recursive.save(fast, io.BytesIO())
+
+
+def test_guard_of_a_union_passes_only_what_its_first_fit_would():
+    @script
+    def count(x: Rows | jaxtyping.Float[np.ndarray, "m _"], y: Column):  # noqa: F722
+        return len(x) + len(y)
+
+    assert [count(np.ones((4, 2)), np.ones(5)) for _ in range(3)] == [9, 9, 9]
+    with pytest.raises(ArgumentError, match="`n` is 4 in x"):
+        count(np.ones((4, 3)), np.ones(5))
+
+
+def test_generator_is_checked_when_it_starts():
+    @beartype.beartype
+    def twice(n: int) -> Iterator[int]:
+        yield n
+        yield n
+
+    def summed(n, starts):
+        items = twice(n)
+        return sum(items) if starts else 0
+
+    fast = script(summed)
+    assert (fast(2, True), fast(2.0, False)) == (4, 0)
+    with pytest.raises(Violation):
+        fast(2.0, True)

@@ -14,6 +14,7 @@ from archives import loaded, members_of, saved
 import recursive
 from recursive.archive import container, table
 from recursive.archive.kinds import callables, declarations, library, values
+from recursive.core.declarations import declared_checks
 from recursive.core.frontend import support
 from recursive.core.sandbox.names import SAFE
 
@@ -83,7 +84,8 @@ def test_this_version_has_a_fixture_with_every_kind_form_and_field(fresh):
 def test_no_private_module_of_ours_is_named(fresh):
     assert not re.findall(rb'"recursive\.[^"]*', members_of(fresh)["manifest.json"])
     steps = {name for name, _ in inspect.getmembers(support, inspect.isfunction) if name[0] != "_"}
-    assert steps == library.STEPS.keys() == SAFE[support.__name__]
+    assert steps == SAFE[support.__name__]
+    assert library.STEPS.keys() == steps | SAFE[declared_checks.__name__]
 
 
 def test_the_specification_names_all_that_is_written(fresh):

@@ -28,7 +28,7 @@ from recursive.archive.kinds import (
 )
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.core.base.unsaved import Unsaved
-from recursive.core.objects.checkers import behind_checkers
+from recursive.core.objects.checkers import is_checker
 from recursive.core.objects.libraries import is_library
 from recursive.core.objects.mro import nearest_base
 from recursive.core.sandbox.proxies import Guarded
@@ -68,8 +68,8 @@ def describe(survey: Survey, value: Any) -> Json:
         return describe(survey, value.original)
     if base := nearest_base(cls, _NAMELESS):
         return _NAMELESS[base](survey, value)
-    if (checked := behind_checkers(value)) is not value:  # its annotations take the checker's place
-        return functions.with_marks(survey, describe(survey, checked), value)
+    if is_checker(value):
+        return functions.describe_checked(survey, value)
     if record := library.describe(survey, value):
         return record
     if cls is FunctionType:

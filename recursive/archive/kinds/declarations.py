@@ -35,6 +35,12 @@ def describe(survey: Survey, declared: Declared) -> Json:
     return {"kind": "declared", "form": form, **{key: it for key, it in found.items() if it}}
 
 
+def is_kept(survey: Survey, declared: Declared) -> bool:
+    """Whether all of it is saved."""
+    is_lost = declared != ANYTHING and survey.described(declared).record["form"] == "any"
+    return not is_lost and all(is_kept(survey, part) for part in declared.parts)
+
+
 def _has_own_test(cls: type) -> bool:
     """To check such a hint would be to run its package."""
     tests = class_member(type(cls), "__instancecheck__"), class_member(cls, "__subclasshook__")

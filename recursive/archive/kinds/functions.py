@@ -8,6 +8,7 @@ from typing import no_type_check
 from recursive.annotations.declared import ANYTHING, Declared
 from recursive.annotations.signatures import is_enforced
 from recursive.archive.kinds.code import Codes
+from recursive.archive.kinds.declarations import is_kept
 from recursive.archive.kinds.modules import Packages
 from recursive.archive.stubs import StoredCode
 from recursive.archive.survey import Json, Saved, Survey, Unsavable
@@ -19,6 +20,7 @@ from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.introspection import cells_of, is_dunder
 from recursive.core.objects.stored import OVERLOADS
 from recursive.core.sandbox.members import is_special
+from recursive.core.support.remedies import Remedy
 
 _SAVED_DUNDERS = ("__isabstractmethod__", "__wrapped__")
 
@@ -56,12 +58,24 @@ def describe(survey: Survey, fn: FunctionType) -> Json:
     }
 
 
-def with_marks(survey: Survey, record: Json, checker: FunctionType) -> Json:
-    """Add those, such as `@export`'s, that are on a type checker's wrapper round the function."""
-    named = filter(_is_attribute_name, vars(checker))
-    marks = {name: vars(checker)[name] for name in named if not is_checkers_own(name)}
-    if marks and record["kind"] == "function":
-        record["state"].setdefault("attributes", {}).update(survey.members(marks))
+def describe_checked(survey: Survey, wrapper: FunctionType) -> Json:
+    """A stand-in with the marks of a type checker's wrapper, and with its checks."""
+    from recursive.core.declarations import checked
+
+    checker, label = checked.Checker(wrapper), checked.label_of(wrapper)
+    signature = checker.checks.signature
+    with survey.aside():
+        survey.item(signature.function)  # from here, so that its hints may name the class
+        hints = {**signature.declared, "return": signature.result}.items()
+        lost = [*checker.opaque, *(name for name, it in hints if not is_kept(survey, it))]
+    if lost and not checker.is_idle:
+        reason = f"{label}, where only its type checker can test the annotation of `{lost[0]}`"
+        raise Unsavable(reason, blocks=True, hint=Remedy.TEST_IN_CODE.value)
+    stand_in = checked.stand_in_to_store(wrapper, checker)
+    marks = {name: it for name, it in vars(wrapper).items() if not is_checkers_own(name)}
+    vars(stand_in).update(marks)
+    record = describe(survey, stand_in)
+    record["code"].record["path"] = f"<type checks of {label}>"  # the same in every process
     return record
 
 

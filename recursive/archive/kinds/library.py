@@ -16,6 +16,7 @@ from recursive.binding.script_module import Authored
 from recursive.containers import ModuleDict, ModuleList, Sequential
 from recursive.convert.generators import global_generators
 from recursive.core.base.unsaved import Unsaved
+from recursive.core.declarations.declared_checks import check_declared
 from recursive.core.frontend import support
 from recursive.core.objects.instances import CONTAINERS, PLAIN
 from recursive.core.objects.introspection import is_class, is_module
@@ -31,6 +32,7 @@ OUR_CLASSES = {cls.__name__: cls for cls in (Module, ModuleDict, ModuleList, Seq
 
 STEPS = {
     "catches": support.catches,
+    "check_declared": check_declared,
     "is_hidden": support.is_hidden,
     "is_mapping": support.is_mapping,
     "is_sequence": support.is_sequence,

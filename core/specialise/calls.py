@@ -144,7 +144,7 @@ def _call_constant(cx: Context, callee: Any, args: Sequence[Symbol], kwargs: Key
         return result
     if intrinsic := cx.program.intrinsic(callee):
         return cast(Symbol, intrinsic.inline(cx, args, kwargs))
-    if isinstance(callee, types.FunctionType):
+    if type(callee) is types.FunctionType:
         return _call_function(cx, callee, args, kwargs)
     if isinstance(callee, type):
         return _construct(cx, callee, args, kwargs)

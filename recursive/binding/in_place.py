@@ -11,6 +11,7 @@ import dis
 import functools
 import inspect
 import operator
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -48,7 +49,7 @@ from recursive.core.objects.mro import (
     written_form,
 )
 from recursive.core.support.errors import ArgumentError, CompileError, CompilerWarning
-from recursive.core.support.locking import COMPILER, on_demand
+from recursive.core.support.locking import COMPILER, compiler_at_work
 
 if TYPE_CHECKING:
     from recursive.binding.sending import Origins
@@ -63,8 +64,10 @@ _WORK = ("BINARY", "CALL", "FOR_ITER", "JUMP_BACKWARD")
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _MEMBER_FIELDS = frozenset(
     ("scripted", "name", "written", "original", "direct", "definition", "is_inherited")
-) | {"_receiver", "_bound", "_first_step", "_detour"}
+) | {"_receiver", "_bound", "_first_step", "_detour", "_made"}
 """What a `ScriptMember` keeps to itself."""
+_fields_of = vars(functools.partial)["__dict__"].__get__
+"""The real `__dict__` of a `_FunctionMember`."""
 
 _members: WeakValueDictionary[int, ScriptMember] = WeakValueDictionary()
 _uncompiled_threads: list[int] = []
@@ -246,10 +249,41 @@ def _replacement(scripted: ScriptedClass, name: str, written: Any) -> object:
     return _HOLDERS[type(written)](scripted, name, written)
 
 
-class ScriptMember(_Member, InPlaceFunction, ScriptFunction):
+class _FunctionMember(_Member, InPlaceFunction):
+    """Passes for its function with decorators, metaclasses and mocks, as a proxy does."""
+
+    __setstate__: Callable[[tuple[Any, ...]], None]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """A pickler would send a function's code, and leave the copy of the class uncompiled.
+
+        A plain class has no entry for an inherited method, so decorators are to pass ours over.
+        But `mock` takes the first entry along the MRO for the method.
+        """
+        asker = sys._getframe(1)
+        if asker.f_code.co_name == "reducer_override":
+            return type(self)
+        is_mock = asker.f_globals.get("__name__") in ("unittest.mock", "mock.mock")
+        return FunctionType if is_mock or not self.is_inherited else type(self)
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        """`functools.wraps` copies this to a wrapper."""
+        return vars(self.written)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "written"), name)
+
+    def _call_with(self, target: Callable[..., Any]) -> None:
+        self.__setstate__((target, (), None, _fields_of(self)))
+
+
+class ScriptMember(_FunctionMember, ScriptFunction):
     """A function of a class that is compiled in place."""
 
     _bound: bool
+    _made: Dispatcher | OverloadedDispatcher | None = None
     _first_step: Callable[..., Any]
     _detour: Callable[..., Any]
 
@@ -257,7 +291,7 @@ class ScriptMember(_Member, InPlaceFunction, ScriptFunction):
         cls, scripted: ScriptedClass, name: str, fn: FunctionType, bound: bool = True
     ) -> Self:
         self = functools.partial.__new__(cls, fn)
-        vars(self).update(
+        _fields_of(self).update(
             ((it, getattr(fn, it)) for it in functools.WRAPPER_ASSIGNMENTS), __wrapped__=fn
         )
         self.scripted, self.name, self.written, self.original = scripted, name, fn, fn
@@ -273,16 +307,22 @@ class ScriptMember(_Member, InPlaceFunction, ScriptFunction):
     def __init__(self, *_: object, **__: object) -> None:
         pass
 
-    @on_demand
-    def _dispatcher(self) -> Dispatcher | OverloadedDispatcher:
-        self.scripted.find_sources()
+    @property
+    def _dispatcher(self) -> Dispatcher | OverloadedDispatcher:  # type: ignore[override]
+        with compiler_at_work():
+            if not self._made:
+                self.scripted.find_sources()
+                self._made = self._new_dispatcher()
+            return self._made
+
+    def _new_dispatcher(self) -> Dispatcher | OverloadedDispatcher:
         methods = self.scripted.session_for(self.name).methods
         return methods.selector(self.written, self.scripted.cls, self._bound)
 
     def aim(self) -> None:
         target = self._detour if _uncompiled_threads else self.direct
-        self.__setstate__((target, (), None, vars(self)))
-        dispatcher = vars(self).get("_dispatcher")
+        self._call_with(target)
+        dispatcher = self._made
         if (
             isinstance(dispatcher, Dispatcher)
             and target is dispatcher.call
@@ -338,14 +378,11 @@ class ScriptMember(_Member, InPlaceFunction, ScriptFunction):
     def __hash__(self) -> int:
         return hash(self.written)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "written"), name)
-
     def __setattr__(self, name: str, value: object) -> None:
         """Compiled code sees only the function, so that gets a new `__code__` or attribute."""
         if name not in _MEMBER_FIELDS:
             setattr(self.written, name, value)
-        if name in _MEMBER_FIELDS or name in vars(self):
+        if name in _MEMBER_FIELDS or name in _fields_of(self):
             object.__setattr__(self, name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -403,9 +440,7 @@ class _OverloadedMethod(ScriptMember):
         self.is_inherited, self.original = not has_def, self._choose_and_call
         return self
 
-    @on_demand
-    def _dispatcher(self) -> Dispatcher | OverloadedDispatcher:
-        self.scripted.find_sources()
+    def _new_dispatcher(self) -> Dispatcher | OverloadedDispatcher:
         session, cls = self.scripted.session_for(self.name), self.scripted.cls
         return OverloadedDispatcher(session, declared_overloads(cls)[self.name], cls, bound=True)
 
@@ -417,23 +452,22 @@ class _OverloadedMethod(ScriptMember):
         return _OverloadedMethod, (self.scripted, self.name, self.written, not self.is_inherited)
 
 
-class _InheritedMethod(_Member, InPlaceFunction):
+class _InheritedMethod(_FunctionMember):
     """Compiles the method of a plain base, for as long as that is what Python would find."""
 
     is_inherited = True
     _method: _Method
     _first_step: Callable[..., Any]
     _guard: ClassGuard | None
-    __setstate__: Callable[[tuple[Any, ...]], None]
 
     def __new__(cls, scripted: ScriptedClass, name: str, fn: FunctionType) -> Self:
         self = super().__new__(cls, fn)
-        functools.update_wrapper(self, fn, updated=())
         self.scripted, self.name, self.written = scripted, name, fn
+        functools.update_wrapper(self, fn, updated=())
         self._method, self._guard = _Method(scripted, name, fn), None
         # A call in progress only borrows what the `partial` holds.
         self._first_step = self._look_up_and_call
-        self.__setstate__((self._first_step, (), None, vars(self)))
+        self._call_with(self._first_step)
         return self
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -448,7 +482,7 @@ class _InheritedMethod(_Member, InPlaceFunction):
         if not self._guard and self.scripted.options.optimize:
             with COMPILER:
                 self._guard = self._guard or ClassGuard(self.name, self._method, self._first_step)
-                self.__setstate__((self._guard.builtin, (), None, vars(self)))
+                self._call_with(self._guard.builtin)
                 self._guard.serve(self)
         version = ClassGuard.version_of(cls := type(instance))
         if super_member(cls, self.name, self.scripted.cls) is not self.written:

@@ -190,6 +190,50 @@ def test_a_callee_with_no_source_runs_as_python():
         assert_allclose(model.forward(X), 7)
 
 
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_class_decorator_finds_the_functions(is_warm):
+    def logged(fn, log):
+        @functools.wraps(fn)
+        def wrapper(*args):
+            log.append((fn.__name__, fn.__code__.co_argcount, sorted(vars(wrapper))))
+            return fn(*args)
+
+        return wrapper
+
+    def calls(decorate):
+        @decorate
+        class Base(Plain):
+            def step(self, x):
+                return self.twice(x)[0] + 1
+
+            step.tag = 1
+
+        class Derived(Base):
+            def run(self, x):
+                return self.step(x) * 2
+
+        log = [is_warm and Derived().run(1)]
+        for cls in (Base, Derived):
+            for name, member in list(vars(cls).items()):
+                if inspect.isfunction(member):
+                    setattr(cls, name, logged(member, log))
+        return Derived().run(1), Derived().run(2), log
+
+    assert calls(script) == calls(lambda cls: cls)
+
+
+@pytest.mark.parametrize("name", ["step", "twice"])
+def test_autospec_knows_about_self(name):
+    model = Smoother(0.5)
+    with mock.patch.object(Smoother, name, autospec=True, return_value=7) as patched:
+        assert getattr(model, name)(1) == 7
+    patched.assert_called_once_with(model, 1)
+    double = mock.create_autospec(Smoother, instance=True)
+    getattr(double, name)(1), double.square(1), double.scaled(1)
+    with pytest.raises(TypeError):
+        getattr(double, name)(1, 2)
+
+
 def test_copies_archives_and_traces_take_an_instance():
     model, file = Smoother(0.5), io.BytesIO()
     recursive.save(model, file)

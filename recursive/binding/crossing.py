@@ -69,8 +69,11 @@ class Crossing:
         return cls is not tuple and not issubclass(cls, (*PROXIES, MarkedArray, type))
 
     def returns_as_it_is(self, cls: type) -> bool:
-        """Whether `result` has nothing to do for any instance of a class that is not plain."""
-        return issubclass(cls, np.ndarray)
+        """Whether `result` has nothing to do for any instance of a class that is not plain.
+
+        The trampoline then also lets those in as items of a tuple, or as surplus arguments.
+        """
+        return issubclass(cls, np.ndarray) and not issubclass(cls, MarkedArray)
 
     def _inward(self, value: Any, owner: ModuleRecord[Session] | None = None) -> Any:
         marshaller = (owner or self._session).marshaller

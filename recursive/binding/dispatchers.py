@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from inspect import Parameter
+from inspect import CO_VARARGS, CO_VARKEYWORDS, Parameter
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.shapes import Sizes
 from recursive.annotations.signatures import is_enforced
 from recursive.binding.wrappers import CALLEE, Expectation, make_wrapper
-from recursive.core.backends.cpython.entry_points import Expected, Trampoline
+from recursive.core.backends.cpython.entry_points import VARIADIC, Expected, Trampoline
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.tracebacks import tidy
@@ -148,15 +148,21 @@ class Dispatcher:
         parameters = self.signature.python.parameters
         kinds = [parameter.kind for parameter in parameters.values()]
         is_decorated = list(parameters) != entry.parameters
-        if is_decorated or Parameter.VAR_POSITIONAL in kinds or Parameter.VAR_KEYWORD in kinds:
+        variadic = [name for name, it in parameters.items() if it.kind in VARIADIC]
+        if is_decorated or (variadic and not self._may_pack(variadic)):
             return
-        if not entry.cells and Parameter.KEYWORD_ONLY not in kinds:
+        if not (entry.cells or variadic or Parameter.KEYWORD_ONLY in kinds):
             self._scope[CALLEE] = entry.cache
         if self.trampoline and (self._guards or not self._guarded):
-            by_position = len(kinds) - kinds.count(Parameter.KEYWORD_ONLY)
             expected = list(self._trampoline_parameters())
             matcher = self._guards.addresses if self._guards else (0, 0)
-            self.trampoline.aim(entry.cache, entry.cells, expected, by_position, matcher)
+            self.trampoline.aim(entry.cache, entry.cells, expected, kinds, matcher)
+
+    def _may_pack(self, variadic: list[str]) -> bool:
+        """The trampoline holds no surplus argument to an annotation."""
+        expected = (self._expected[name] for name in variadic)
+        is_checked = any(it.is_guarded or not it.is_sure_of(object) for it in expected)
+        return bool(self.trampoline and self.trampoline.packs) and not is_checked
 
     def _new_trampoline(self) -> Trampoline:
         marshaller, expose, plain = self._marshaller, self._finish, set(PLAIN)
@@ -169,10 +175,16 @@ class Dispatcher:
                 plain.update(filter(self.session.crossing.returns_as_it_is, classes))
             return expose(result)
 
-        return Trampoline(self.fn.__name__, self._refresh_and_call, plain, finish, marshaller)
+        is_variadic = self.fn.__code__.co_flags & (CO_VARARGS | CO_VARKEYWORDS)
+        packs = bool(is_variadic) and not {"__wrapped__", "__signature__"} & vars(self.fn).keys()
+        name = self.fn.__name__
+        return Trampoline(name, self._refresh_and_call, plain, finish, marshaller, packs)
 
     def _trampoline_parameters(self) -> Iterator[Expected]:
         for index, (name, parameter) in enumerate(self.signature.python.parameters.items()):
+            if parameter.kind in VARIADIC:
+                yield None, None, None, True
+                continue
             expected, is_receiver = self._expected[name], self._bound and index == 0
             keyword = None if parameter.kind is Parameter.POSITIONAL_ONLY else sys.intern(name)
             passing = None if is_receiver else expected.passing

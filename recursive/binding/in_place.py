@@ -270,7 +270,8 @@ class _FunctionMember(_Member, InPlaceFunction):
     @property
     def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
         """`functools.wraps` copies this to a wrapper."""
-        return vars(self.written)
+        function: FunctionType = self.written
+        return vars(function)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "written"), name)

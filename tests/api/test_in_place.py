@@ -234,6 +234,33 @@ def test_autospec_knows_about_self(name):
         getattr(double, name)(1, 2)
 
 
+def test_surplus_arguments_are_packed_as_python_does():
+    def outcomes(decorate):
+        @decorate
+        class Model:
+            def both(self, first, /, second=2, *rest, scale=3, **named):
+                return first, second, rest, scale, list(named.items())
+
+            def rest(self, *rest):
+                return rest
+
+            def named(self, x, **named):
+                return x, named
+
+        made = "".join(["sca", "le"])  # equal to a parameter's name, but not interned
+        keywords = [{}, {"second": 5}, {"z": 1, "scale": 4, "first": 0}, {made: 6}, {"x": 7}]
+        keywords.append({sys.intern(f"k{i}"): i for i in range(40)})
+        for method in (Model().both, Model().rest, Model().named):
+            for args in [(1,), (), (1, 2.5, "c", None), (1, 2, Plain)]:
+                for kwargs in keywords:
+                    try:
+                        yield method(*args, **kwargs)
+                    except TypeError:
+                        yield TypeError
+
+    assert list(outcomes(script)) == list(outcomes(lambda cls: cls))
+
+
 def test_copies_archives_and_traces_take_an_instance():
     model, file = Smoother(0.5), io.BytesIO()
     recursive.save(model, file)

@@ -9,6 +9,7 @@ import enum
 import functools
 import operator
 from collections.abc import Callable, Sequence, Set
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ from recursive.core.support import disk, versions
 from recursive.core.support.locking import compiler_at_work
 
 MAX_PARAMETERS = 32
+VARIADIC = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
+_POSITIONAL = Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD
 
 Expected = tuple[str | None, object, Set[type] | None, bool]
 """Of a parameter: its interned keyword if it has one, its default, the classes that pass unless all
@@ -43,14 +46,18 @@ class StateItem(enum.IntEnum):
 
 
 class Number(enum.IntEnum):
-    FIRST_POSITIONAL, POSITIONAL_END, MATCHER, GUARDS, PASSED_CLASSES = range(5)
-    """The last is followed by the class that each parameter has last let pass, and the result."""
+    FIRST_POSITIONAL, POSITIONAL_END, MATCHER, GUARDS, REST, NAMED, PASSED_CLASSES = range(7)
+    """`REST` and `NAMED` are the places of `*args` and `**kwargs`, or -1.
+
+    The last is followed by the class that each parameter has last let pass, and the result.
+    """
 
 
 class Trampoline:
     """A native entry point. `finish` gets each result but `plain` ones and tuples of those.
 
-    It hands on every call while the `marshaller` intercepts them.
+    It hands on every call while the `marshaller` intercepts them. Only one that `packs` can fill
+    `*args` and `**kwargs`.
     """
 
     def __init__(
@@ -60,16 +67,18 @@ class Trampoline:
         plain: Set[type],
         finish: Callable[[Any], Any],
         marshaller: Marshaller | None,
+        packs: bool,
     ) -> None:
+        self.packs = packs
         self._numbers = np.zeros(Number.PASSED_CLASSES + MAX_PARAMETERS + 1, np.int64)
         self._state: list[object] = [None, None, None, ()]
         self._state += outdated, finish, plain, self._numbers, marshaller
         self._state.append(marshaller.outward_error if marshaller else tidy)
-        self.builtin = _trampoline()[0].builtin(name, self._state)
+        self.builtin = _trampoline(packs)[0].builtin(name, self._state)
 
     def serve(self, partial: functools.partial[Any]) -> None:
         """Give a quicker way in to a `partial` of `builtin`, which may hold only a receiver."""
-        _serve(partial, _trampoline()[1])
+        _serve(partial, _trampoline(self.packs)[1])
 
     def open(self, otherwise: Callable[..., Any], definition: Assumptions) -> None:
         """Start again, with no target. Call it before the first call."""
@@ -81,7 +90,7 @@ class Trampoline:
         target: CallSlot,
         leading: Sequence[object],
         parameters: Sequence[Expected],
-        by_position: int,
+        kinds: Sequence[object],
         matcher: tuple[int, int],
     ) -> None:
         """The target will get `leading`, then each parameter.
@@ -91,7 +100,10 @@ class Trampoline:
         if len(leading) + len(parameters) <= MAX_PARAMETERS:
             fixed = [(None, value, None, True) for value in leading]
             self._state[StateItem.PARAMETERS] = (*fixed, *parameters)
-            self._numbers[: Number.PASSED_CLASSES] = len(fixed), len(fixed) + by_position, *matcher
+            first = len(fixed)
+            end = first + sum(kind in _POSITIONAL for kind in kinds)
+            packed = (first + kinds.index(kind) if kind in kinds else -1 for kind in VARIADIC)
+            self._numbers[: Number.PASSED_CLASSES] = first, end, *matcher, *packed
             self._state[StateItem.TARGET] = target
 
 
@@ -230,13 +242,13 @@ def _installer(access: Access) -> tuple[Callable[[int], object], Linked]:
 
 
 @functools.cache
-def _trampoline() -> Sequence[Linked]:
+def _trampoline(packs: bool) -> Sequence[Linked]:
     def emit() -> list[Linked]:
         from recursive.core.backends.cpython import trampoline
 
-        return trampoline.emit()
+        return trampoline.emit(packs)
 
-    return stored("trampoline", emit)
+    return stored("packing trampoline" if packs else "trampoline", emit)
 
 
 @functools.cache

@@ -2,7 +2,8 @@
 
 A trampoline takes the calls whose arguments all have classes that need no closer look. It hands
 every other call, as it came, to a function that can deal with anything, and to another if the code
-or the defaults of its function have been replaced. All trampolines run the same code.
+or the defaults of its function have been replaced. All trampolines run the same code, but for those
+of functions with `*args` or `**kwargs`, which share a longer one.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from recursive.core.backends.cpython.entry_points import MAX_PARAMETERS, Number,
 from recursive.core.backends.llvm import abi, ir
 from recursive.core.backends.llvm.emit import (
     BOOL,
+    I32,
     I64,
     POINTER,
     U64,
@@ -55,9 +57,9 @@ _OVERFLOW = (
 )
 
 
-def emit() -> list[Linked]:
+def emit(packs: bool) -> list[Linked]:
     """The way in for a builtin, and that for a `partial` of one."""
-    return _TrampolineCode().emit()
+    return (_PackingCode() if packs else _TrampolineCode()).emit()
 
 
 class _TrampolineCode(Builtin):
@@ -93,7 +95,7 @@ class _TrampolineCode(Builtin):
         self._try_guards(bound)
         target = self._state(StateItem.TARGET).pointer_at(object.__basicsize__)
         with self._nested():
-            result = self.fastcall(self.retain(target), bound, total)  # it may be replaced
+            result = self._call(self.retain(target), bound, total)  # it may be replaced
         self.release(target)
         with self.when(result.is_null, likely=False):
             _finish_error(self, self._state(StateItem.FAIL))
@@ -105,6 +107,9 @@ class _TrampolineCode(Builtin):
             result = self.pass_on_retained(self._state(StateItem.OTHERWISE))
         self.give(result)
         return self.module.load(self.function, self._from_partial())
+
+    def _call(self, target: Pointer, bound: Pointer, total: Reg) -> Pointer:
+        return self.fastcall(target, bound, total)
 
     def _try_guards(self, bound: Pointer) -> None:
         """Those of the annotations that ask for more than a class."""
@@ -171,12 +176,18 @@ class _TrampolineCode(Builtin):
                 (self._bound + i).store_pointer((self.arguments + (i - first)).load_pointer())
         with self.when(~self.keywords.is_null), self.range(0, length_of(self.keywords)) as k:
             place = Local(self.index(-1))
-            with self.range(end, total) as i:
+            with self.range(0, total) as i:
                 is_meant = self._field(i, _KEYWORD).eq(tuple_item(self.keywords, k))
                 place.set(is_meant.select(i, place.get()))
-            self._refuse_if(place.get() < 0)
-            value = (self.arguments + (self.count + k)).load_pointer()
-            (self._bound + place.get()).store_pointer(value)
+            self._bind_keyword(k, place.get(), end)
+
+    def _bind_keyword(self, k: Index, place: Reg, end: Reg) -> None:
+        """`place` is its parameter's, or -1. Those before `end` have a value already."""
+        self._refuse_if(place < end)
+        (self._bound + place).store_pointer(self._keyword_value(k))
+
+    def _keyword_value(self, k: Index) -> Pointer:
+        return (self.arguments + (self.count + k)).load_pointer()
 
     def _return(self, result: Pointer) -> None:
         self.give_if(result.eq(self.object(None)), result, likely=None)
@@ -207,6 +218,73 @@ class _TrampolineCode(Builtin):
 
     def _field(self, position: Index, field: int) -> Pointer:
         return tuple_item(tuple_item(self._parameters, position), field)
+
+
+class _PackingCode(_TrampolineCode):
+    """Also packs surplus arguments, if they are plain, once it is sure to take the call."""
+
+    def _bind(self, total: Reg) -> Pointer:
+        first, limit, self._rest, self._named = (
+            (self._numbers + it).load()
+            for it in (Number.FIRST_POSITIONAL, Number.POSITIONAL_END, Number.REST, Number.NAMED)
+        )
+        has_surplus = first + self.count > limit
+        self._refuse_if(has_surplus & (self._rest < 0))
+        self._taken = has_surplus.select(limit - first, self.count)
+        with self.range(self._taken, self.count) as i:
+            self._refuse_unless_plain((self.arguments + i).load_pointer())
+        self._unknown, self._unknown_count = self.stack(I64, MAX_PARAMETERS), Local(self.index(0))
+        self._fill(first, first + self._taken, total)
+        return self._bound
+
+    def _bind_keyword(self, k: Index, place: Reg, end: Reg) -> None:
+        with self.when(place >= 0):
+            super()._bind_keyword(k, place, end)
+        with self.when(place < 0):
+            count = self._unknown_count.get()
+            self._refuse_if((self._named < 0) | (count >= MAX_PARAMETERS))
+            state = tuple_item(self.keywords, k).number_at(abi.PyObject.STRING_STATE, I32)
+            self._refuse_if((state & abi.INTERNED).eq(0))  # so it may equal a parameter's name
+            self._refuse_unless_plain(self._keyword_value(k))
+            (self._unknown + count).store(self.index(k))
+            self._unknown_count.set(count + 1)
+
+    def _refuse_unless_plain(self, value: Pointer) -> None:
+        self._refuse_if(~_passes(self, value, *self._plain_classes()))
+
+    def _call(self, target: Pointer, bound: Pointer, total: Reg) -> Pointer:
+        rest, named, result = (Local(self.null()) for _ in range(3))
+        has_memory = Local(flag(self, True))
+        with self.when(self._rest >= 0):
+            rest.set(self._pack_rest())
+            (bound + self._rest).store_pointer(rest.get())
+            has_memory.set(~rest.get().is_null)
+        with self.when(has_memory.get() & (self._named >= 0)):
+            named.set(self._pack_named())
+            (bound + self._named).store_pointer(named.get())
+            has_memory.set(~named.get().is_null)
+        with self.when(has_memory.get(), likely=True):
+            result.set(super()._call(target, bound, total))
+        self.release(rest.get())
+        self.release(named.get())
+        return result.get()
+
+    def _pack_rest(self) -> Pointer:
+        rest = self.call("PyTuple_New", count := self.count - self._taken)
+        with self.when(~rest.is_null, likely=True), self.range(0, count) as i:
+            value = (self.arguments + (self._taken + i)).load_pointer()
+            ((rest + abi.PyObject.ITEMS).view(I64) + i).store_pointer(self.retain(value))
+        return rest
+
+    def _pack_named(self) -> Pointer:
+        named = Local(self.call("PyDict_New"))
+        with self.range(0, self._unknown_count.get()) as i, self.when(~named.get().is_null):
+            k = (self._unknown + i).load()
+            item = tuple_item(self.keywords, k), self._keyword_value(k)
+            with self.when(self.number("PyDict_SetItem", named.get(), *item) < 0, likely=False):
+                self.release(named.get())
+                named.set(self.null())
+        return named.get()
 
 
 @helper(BOOL)

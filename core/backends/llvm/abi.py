@@ -36,6 +36,7 @@ class PyObject(enum.IntEnum):
     REFERENT = 16
     """In a weak reference. It is None once that has died."""
     STRING_HASH = 24
+    STRING_STATE = 32
     BYTES = 32
 
 
@@ -133,6 +134,8 @@ WATCHED = 0xFF if sys.version_info >= (3, 12) else 0
 CONTIGUOUS_EITHER_WAY, OWNS_DATA, ALIGNED, WRITEABLE = 0x3, 0x4, 0x100, 0x400
 SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 COMPARE_EQUAL = 2
+INTERNED = 0x3
+"""Bits of a string's state."""
 METH_KEYWORDS, METH_FASTCALL = 0x2, 0x80
 ARGUMENT_COUNT = (1 << 63) - 1
 """The bits of a vectorcall's count that are not flags."""

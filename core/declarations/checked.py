@@ -145,7 +145,7 @@ def entry_for(wrapper: FunctionType) -> FunctionType:
     function = behind_checkers(wrapper)
     if hasattr(function, "__wrapped__"):
         return stand_in_for(wrapper)
-    known, (listed, passed) = _entries(wrapper), _parameters_of(function)
+    known, (listed, passed) = _entries(wrapper), parameters_of(function)
     if listed not in known or known[listed].__defaults__ is not function.__defaults__:
         known[listed] = _define(wrapper, listed, passed)
     entry = known[listed]
@@ -156,7 +156,7 @@ def entry_for(wrapper: FunctionType) -> FunctionType:
 def stand_in_to_store(wrapper: FunctionType, checker: Checker) -> FunctionType:
     checks = checker.checks
     function, annotated = behind_checkers(wrapper), checks.signature.function
-    listed, passed = _parameters_of(function)
+    listed, passed = parameters_of(function)
     check = f"_check(_annotated, {checks.takes_ints}, {checks.shares_axes}"
     before, after = f"{check}, (), {passed})", f"{check}, (_result,), {passed})"
     if checker.is_idle:
@@ -174,7 +174,7 @@ def _entries(wrapper: FunctionType) -> dict[str, FunctionType]:
     return {}
 
 
-def _parameters_of(function: FunctionType) -> tuple[str, str]:
+def parameters_of(function: FunctionType) -> tuple[str, str]:
     """As a `def` lists them, and as a call passes them on."""
     if hasattr(function, "__wrapped__"):  # whose decorator may take other arguments
         return _ANY, _ANY
@@ -208,16 +208,31 @@ def _assemble(
     body = [*before, f"_result = {_calling(wrapper, '_checked', passed)}"]
     checks_result = "return" in wrapper.__annotations__ and not _is_lazy(wrapper)
     body += [after] * checks_result + ["return _result"]
-    lines = [f"def {name}({listed}):\n", *(f"    {line}\n" for line in body)]
     path = f"<type checks {next(_numbers)} of {label_of(wrapper)}>"
     namespace = {"__name__": STAND_IN, "_checked": function, **names}
-    defined: dict[str, FunctionType] = {}
-    exec(compile("".join(lines), path, "exec", dont_inherit=True), namespace, defined)
-    made = defined[name]
+    made = define_from(name, listed, body, path, namespace)
     made.__qualname__, vars(made)["__wrapped__"] = wrapper.__qualname__, function
-    linecache.cache[path] = sum(map(len, lines)), None, lines, path
     weakref.finalize(made.__code__, linecache.cache.pop, path, None).atexit = False
     return made
+
+
+def define_from(
+    name: str, listed: str, body: list[str], path: str, namespace: dict[str, Any]
+) -> FunctionType:
+    """The frontend finds its source under `path`."""
+    lines = [f"def {name}({listed}):\n", *(f"    {line}\n" for line in body)]
+    defined: dict[str, FunctionType] = {}
+    exec(compile("".join(lines), path, "exec", dont_inherit=True), namespace, defined)
+    linecache.cache[path] = sum(map(len, lines)), None, lines, path
+    return defined[name]
+
+
+def with_callee(wrapper: FunctionType, callee: FunctionType) -> FunctionType:
+    """A wrapper with the same checks, round another function."""
+    made: Any = functools.wraps(wrapper)(_rewrap(wrapper, callee))
+    inner = vars(wrapper)["__wrapped__"]
+    made.__wrapped__ = callee if behind_checkers(inner) is inner else with_callee(inner, callee)
+    return typing.cast(FunctionType, made)
 
 
 def _calling(wrapper: FunctionType, callee: str, passed: str) -> str:

@@ -1,10 +1,11 @@
 """Functions under `@beartype` and `@jaxtyped` compile, and their checkers still have their say."""
 
 import copy
+import dataclasses
 import io
 import pickle
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pytest
@@ -171,3 +172,33 @@ def test_generator_is_checked_when_it_starts():
     assert (fast(2, True), fast(2.0, False)) == (4, 0)
     with pytest.raises(Violation):
         fast(2.0, True)
+
+
+@beartype.beartype
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    value: float
+    scale: dataclasses.InitVar[int] = 2
+    notes: list[float] = dataclasses.field(default_factory=list, kw_only=True)
+    unit: str = dataclasses.field(default="m", init=False)
+
+    def __post_init__(self, scale):
+        self.notes.append(self.value * scale)
+
+
+@beartype.beartype
+class Pair(NamedTuple):
+    left: int
+    right: int = 1
+
+
+def test_archive_keeps_the_checks_of_generated_constructors():
+    def read(value, left=0):
+        return repr([Pair(left), Reading(value), Reading(value, 3, notes=[0.5])])
+
+    loaded = pickle.loads(pickle.dumps(script(read, optimize=False)))
+    assert loaded(1.5) == pickle.loads(pickle.dumps(loaded))(1.5) == read(1.5)
+    with pytest.raises(ArgumentError, match="argument value: expected float, found int"):
+        loaded(1)
+    with pytest.raises(ArgumentError, match="argument left: expected int, found float"):
+        loaded(1.5, 0.5)

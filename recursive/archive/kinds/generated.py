@@ -14,14 +14,16 @@ from enum import Enum
 from types import FunctionType
 from typing import Any
 
+from recursive.archive.kinds import constructors
 from recursive.archive.survey import Json, Survey, Unsavable
 from recursive.archive.table import Fields, Making, is_name, remakes
-from recursive.core.objects.checkers import behind_checkers
+from recursive.core.objects.checkers import behind_checkers, is_checker
 from recursive.core.objects.instances import instance_dict
 from recursive.core.objects.introspection import functions_in, is_dunder
 from recursive.core.objects.libraries import holds_user_code, is_generated, is_library
 from recursive.core.objects.parts import layout_of
 from recursive.core.sandbox.members import is_special
+from recursive.core.sandbox.names import is_loaded
 
 MAX_FIELDS = 2000
 
@@ -42,12 +44,18 @@ def _drop_generated(members: dict[str, Any], module: str) -> None:
                 del members[name]
 
 
+def _is_checked_and_generated(fn: object) -> bool:
+    return is_checker(fn) and is_generated(behind_checkers(fn))
+
+
 def describe_tuple(survey: Survey, cls: Any, members: Json) -> tuple[list[str], list[Any]]:
     """A named tuple's fields and defaults. Takes what was generated out of `members`."""
+    if _is_checked_and_generated(cls.__new__):
+        members["__new__"] = staticmethod(constructors.tuple_new(cls, cls.__new__))
     _drop_generated(members, "collections")
     for name in (*cls._fields, "_fields", "_field_defaults", "__match_args__"):
         members.pop(name, None)
-    return list(cls._fields), survey.values(cls.__new__.__defaults__ or ())
+    return list(cls._fields), survey.values(behind_checkers(cls.__new__).__defaults__ or ())
 
 
 def bare_namedtuple(fields: Fields, name: str, namespace: dict[str, Any]) -> type:
@@ -64,6 +72,8 @@ def describe_dataclass(survey: Survey, cls: Any, members: Json) -> Json:
     own = [it for it in _fields_of(cls) if it not in inherited and it._field_type.name in _ROLES]
     if not all(is_name(field.name) and not is_dunder(field.name) for field in own):
         raise Unsavable(f"`{cls.__name__}`, a dataclass with a reserved name for a field")
+    if "__init__" in members and _is_checked_and_generated(cls.__init__):
+        members["__init__"] = constructors.dataclass_init(cls, cls.__init__)
     _drop_generated(members, "dataclasses")
     if members.get("__hash__", cls) is None:
         del members["__hash__"]
@@ -95,9 +105,11 @@ def finish(fields: Fields, cls: Any) -> None:
     """Runs once the class has its own members, which decide what is generated."""
     if "namedtuple" in fields:
         defaults = tuple(fields.state.values("defaults"))
-        if not is_generated(cls.__new__) or len(defaults) > len(cls._fields):
+        is_stored = is_loaded(cls.__new__)  # with a type checker's checks, and its own defaults
+        if not (is_stored or is_generated(cls.__new__)) or len(defaults) > len(cls._fields):
             raise ValueError("it is not the named tuple that it claims to be")
-        cls.__new__.__defaults__ = defaults or None
+        if not is_stored:
+            cls.__new__.__defaults__ = defaults or None
         cls._field_defaults = dict(zip(cls._fields[-len(defaults) :], defaults, strict=False))
     if "dataclass" in fields.state:
         _make_dataclass(fields.state.group("dataclass"), cls)

@@ -176,13 +176,15 @@ class _Tracer:
 def _sampling(marks: LineMarks) -> Iterator[np.ndarray[Any, Any]]:
     shared = np.zeros(_LOG + _LOG_LENGTH, np.int64)
     run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(_sampler().address)
-    thread = threading.Thread(target=run, args=(marks.address(), shared.ctypes.data))
+    memory = ctypes.byref(marks.word), shared.ctypes  # the thread keeps it alive, even past Ctrl-C
+    thread = threading.Thread(target=run, args=memory, daemon=True)
     try:
         thread.start()
         yield shared
     finally:
         shared[_STOP] = 1
-        thread.join()
+        if thread.is_alive():
+            thread.join()
 
 
 @functools.cache

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.declared import describe
+from recursive.api.call_snapshot import CallSnapshot
 from recursive.api.compiling import compiled_behind
 from recursive.api.scripting import explain, scripted_entry
 from recursive.binding.callables import ScriptCallable
@@ -15,12 +17,11 @@ from recursive.binding.disabling import is_disabled
 from recursive.binding.dispatchers import Call
 from recursive.binding.script_module import ScriptModule
 from recursive.binding.session import Session
-from recursive.convert.generators import global_generators
 from recursive.convert.object_graph import Share
+from recursive.convert.surroundings import Surroundings
 from recursive.core.objects.instances import is_model_class
 from recursive.core.support.errors import ArgumentError
 from recursive.core.support.line_marks import LineMarks
-from recursive.tracing.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from recursive.report import Report
@@ -60,20 +61,22 @@ def profile(scripted: Any, /, *args: Any, **kwargs: Any) -> Report:
 
 def _on_a_copy(
     entry: ScriptCallable, call: Call, session: Session
-) -> tuple[Callable[[], object], Snapshot]:
+) -> tuple[Callable[[], object], CallSnapshot]:
     """The same call in `session`, and all that it may change, in the copy or beyond it."""
-    fn, args, snapshot = call.dispatcher.fn, call.args, Snapshot()
-    if isinstance(entry.original, MethodType):
-        receiver, args = args[0], args[1:]
-        if is_model_class(type(receiver)):
-            receiver = session.convert(receiver, Share.SURROUNDINGS)
-        callee = session.methods.method(fn, receiver)
-        snapshot.add(receiver, "self", follows_code=True)
+    fn, args, names = call.dispatcher.fn, call.args, call.dispatcher.fn.__code__.co_varnames
+    originals = Surroundings([fn], (*args, *call.kwargs.values()), None)
+    if is_method := isinstance(entry.original, MethodType):
+        if is_model_class(type(args[0])):
+            args = (session.convert(args[0], Share.SURROUNDINGS), *args[1:])
+        callee = session.methods.method(fn, args[0])
     else:
         callee = session.methods.function(fn)
-    for value in (fn, *args, *call.kwargs.values(), *global_generators()):
-        if isinstance(value, Iterator):
-            message = f"profile: the call is repeated, so it cannot take {describe(value)}"
-            raise ArgumentError(f"{message}\nhint: pass a list of its items")
-        snapshot.add(value, fn.__name__, follows_code=True)
-    return functools.partial(callee, *args, **call.kwargs), snapshot
+    labels = itertools.chain(names[: fn.__code__.co_argcount], itertools.repeat("an argument"))
+    snapshot = CallSnapshot(fn, [*zip(labels, args, strict=False), *call.kwargs.items()])
+    for value, place in snapshot.irreversible(originals):
+        raise ArgumentError(
+            f"profile: the call is repeated, and `{place}` is {describe(value)}, "
+            "which cannot be put back as it was\n"
+            "hint: pass a list of its items, or profile a method that does not use it"
+        )
+    return functools.partial(callee, *args[is_method:], **call.kwargs), snapshot

@@ -50,7 +50,12 @@ def summary(module: Any) -> ModuleSummary:
     if is_disabled() and not issubclass(type(module), Handle) and is_model_class(type(module)):
         module = Session(Options(optimize=False)).handle_on(module)
     if not issubclass(type(module := scripted_form(module)), ScriptModule):
-        found = f"found {describe(module)}\nhint: summary(script(model))"
+        hint = "summary(script(model))"
+        if issubclass(type(module), type):
+            hint = f"pass an instance, as in summary(script({module.__name__}()))"
+        elif issubclass(type(module), ScriptCallable):
+            hint = "a function has no state: try `explain`. For a method, pass its module"
+        found = f"found {describe(module)}\nhint: {hint}"
         raise ArgumentError(f"summary: expected a scripted module, {found}")
     root = unwrap(module)
     return ModuleSummary(type(root).__name__, _slots(root), [*_entries(module)])

@@ -69,8 +69,8 @@ class Surroundings:
         self._pending.mention(["forward"])
         self.mentions = Mentions(names={"forward"})
         """The names in all the functions that were reached."""
-        self._functions: set[FunctionType] = set()
-        self._classes: set[type] = set()
+        self.functions: set[FunctionType] = set()
+        self.classes: set[type] = set()
         self._libraries: set[str] = set()
         self._boundary = boundary
         for cls in filter(is_class, code):
@@ -141,9 +141,9 @@ class Surroundings:
 
     def _open_class(self, cls: type, is_models: bool = False) -> None:
         """Python may call any method of the model, but only its code calls those of the rest."""
-        if cls in self._classes:
+        if cls in self.classes:
             return
-        self._classes.add(cls)
+        self.classes.add(cls)
         for base in cls.__mro__:
             is_models |= self._opens_library(base)  # whose code may call any method too
         for base in (base for base in cls.__mro__ if not _is_foreign(base)):
@@ -179,9 +179,9 @@ class Surroundings:
         return True
 
     def _read(self, fn: FunctionType) -> None:
-        if fn in self._functions or is_library(fn) or self._opens_library(fn):
+        if fn in self.functions or is_library(fn) or self._opens_library(fn):
             return
-        self._functions.add(fn)
+        self.functions.add(fn)
         found, namespace = mentions_of(fn.__code__), fn.__globals__
         reads_any = not found.globals.keys().isdisjoint(("eval", "exec", "globals"))
         for name in list(namespace) if reads_any else found.globals.keys() & namespace.keys():

@@ -90,7 +90,7 @@ class Snapshot:
                     self.states[id(value)] = state
                 if issubclass(type(value), np.ndarray):
                     self._memory.add(id(owner_of(value)))
-            pending += [(part, Place(step, place)) for step, part in _parts(value)]
+            pending += [(part, Place(step, place)) for step, part in parts_of(value)]
 
     def holds_memory(self, array: Any) -> bool:
         return id(owner_of(array)) in self._memory
@@ -98,14 +98,15 @@ class Snapshot:
     def restore(self, states: States | None = None) -> None:
         """Last to first: of two arrays that overlap, the first was kept before any write."""
         for key, state in reversed((self.states if states is None else states).items()):
-            _set_state(self.objects[key][0], state)
+            self.set_state(self.objects[key][0], state)
 
     def changed(self) -> States:
         """The kept states that their objects no longer have."""
-        return {key: it for key, it in self.states.items() if not self._has(key, it)}
+        kept = self.states.items()
+        return {key: it for key, it in kept if not self.has_state(self.objects[key][0], it)}
 
-    def _has(self, key: int, state: Any) -> bool:
-        cls = type(value := self.objects[key][0])
+    def has_state(self, value: Any, state: Any) -> bool:
+        cls = type(value)
         if issubclass(cls, np.ndarray):
             return is_same_array(np.asarray(value), state)
         now = self.state_of(value)
@@ -132,6 +133,25 @@ class Snapshot:
             return set(value)
         return contents.of(value) if is_holder(cls) else ABSENT
 
+    def set_state(self, value: Any, state: Any) -> None:
+        cls = type(value)
+        if issubclass(cls, np.ndarray):
+            if not is_same_array(plain := np.asarray(value), state):
+                np.copyto(plain, state)
+        elif cls is NamedSlot:
+            value.write(state)
+        elif issubclass(cls, np.random.BitGenerator):
+            value.state = state
+        elif issubclass(cls, np.random.RandomState):
+            value.set_state(state)
+        elif issubclass(cls, random.Random):
+            value.setstate(state)
+        elif issubclass(cls, set):
+            value.intersection_update(state)
+            value.update(state)
+        else:
+            contents.refill(value, state)
+
     def _named_by(self, value: object) -> Iterator[NamedSlot]:
         members = (
             class_members(type(value)).values() if has_only_attributes(type(value)) else [value]
@@ -148,27 +168,7 @@ def is_holder(cls: type) -> bool:
     )
 
 
-def _set_state(value: Any, state: Any) -> None:
-    cls = type(value)
-    if issubclass(cls, np.ndarray):
-        if not is_same_array(plain := np.asarray(value), state):
-            np.copyto(plain, state)
-    elif cls is NamedSlot:
-        value.write(state)
-    elif issubclass(cls, np.random.BitGenerator):
-        value.state = state
-    elif issubclass(cls, np.random.RandomState):
-        value.set_state(state)
-    elif issubclass(cls, random.Random):
-        value.setstate(state)
-    elif issubclass(cls, set):
-        value.intersection_update(state)
-        value.update(state)
-    else:
-        contents.refill(value, state)
-
-
-def _parts(value: Any) -> list[tuple[str, Any]]:
+def parts_of(value: Any) -> list[tuple[str, Any]]:
     cls = type(value)
     if issubclass(cls, PROXIES):
         return [("", behind(value))]

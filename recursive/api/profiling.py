@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -52,7 +54,8 @@ def profile(scripted: Any, /, *args: Any, **kwargs: Any) -> Report:
     try:
         call()
         reset = functools.partial(snapshot.restore, snapshot.changed())
-        shares = Sampler(call, reset, marks, meter).shares(lines)
+        with open(os.devnull, "w", encoding="utf-8") as nowhere, redirect_stdout(nowhere):
+            shares = Sampler(call, reset, marks, meter).shares(lines)
     finally:
         snapshot.restore()
     report.add_shares(shares)

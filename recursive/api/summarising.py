@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +15,7 @@ from recursive.binding.disabling import is_disabled
 from recursive.binding.handles import has_member
 from recursive.binding.script_module import ScriptModule, main_entry
 from recursive.binding.session import Options, Session, entries_of, exported_names
-from recursive.core.declarations import (
-    constants_of,
-    declared_attributes,
-    declared_overloads,
-    own_declarations,
-)
+from recursive.core.declarations import constants_of, declared_attributes, declared_overloads
 from recursive.core.objects.instances import (
     CONTAINERS,
     contents,
@@ -97,14 +93,15 @@ def _own_slots(owner: object, prefix: str) -> Iterator[tuple[SlotRow, object]]:
 
 def _held(owner: object, declared: set[str]) -> dict[Any, Any]:
     """Its own values, after those that the class both declares and supplies. Not our bases' own."""
-    members = {name: class_member(type(owner), name) for name in sorted(declared)}
+    own = contents(owner)
+    members = {name: class_member(type(owner), name) for name in sorted(declared - own.keys())}
     held = {
         name: it
         for name, it in members.items()
         if it is not ABSENT and class_member(type(it), "__set__") is ABSENT
-    } | contents(owner)
+    } | own
     ours = (base for base in type(owner).__mro__ if is_foreign(base))
-    hidden = {SLOTS_ATTRIBUTE, *(name for base in ours for name in own_declarations(base))}
+    hidden = {SLOTS_ATTRIBUTE, *(name for base in ours for name in inspect.get_annotations(base))}
     hidden -= {"training", class_member(type(owner), "__items_in__")}
     return {name: it for name, it in held.items() if name not in hidden}
 
@@ -131,6 +128,8 @@ def _type_of(value: Any, levels: int = _LEVELS) -> str:
         return f"{array.dtype}[{', '.join(map(str, array.shape))}]"
     if value is None:
         return "None"
+    if issubclass(cls, np.generic):
+        return f"np.{cls.__name__}"
     if cls not in (list, tuple, dict, set, frozenset) or not (value and levels):
         return cls.__name__
     if cls is tuple and len(value) <= _MOST_SHOWN:

@@ -87,6 +87,7 @@ class Meddler:
         BYTES.append(1)
         TEXT.write("a")
         remember()
+        print("called")
         x += 1
         if error and CREATED == 3:
             raise error
@@ -102,14 +103,14 @@ class Meddler:
 
 
 @pytest.mark.parametrize("error", [None, KeyboardInterrupt])
-def test_all_that_the_call_reaches_is_put_back(error):
+def test_all_that_the_call_reaches_is_put_back(error, capsys):
     fast, x, tracer = script(Meddler()), np.zeros(1), sys.gettrace()
     with pytest.raises(error) if error else contextlib.nullcontext():
         profile(fast, x, error)
     assert (Meddler.count, Meddler.log, SETTINGS.calls, x[0], next(fast.ids)) == (0, [], 0, 0, 0)
     assert (BYTES, TEXT.getvalue(), CALLS, remember.original.__defaults__) == (b"", "", [], ([],))
     assert RNG.bit_generator.seed_seq.n_children_spawned == 0 and "CREATED" not in globals()
-    assert sys.gettrace() is tracer
+    assert sys.gettrace() is tracer and capsys.readouterr().out == "called\n"
 
 
 @pytest.mark.parametrize(

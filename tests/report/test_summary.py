@@ -1,5 +1,6 @@
 """What `summary` says of a module's slots and entries."""
 
+import dataclasses
 import json
 from typing import Final
 
@@ -68,6 +69,25 @@ def test_containers_ties_and_empty_slots():
     assert [it.name for it in summary(fast).entries] == ["forward", "stages.0.size"]
 
 
+@dataclasses.dataclass
+class Gains:
+    low: float = 1.0
+    high: float = 2.0
+
+    def forward(self):
+        self.last = np.float32(self.low)
+
+
+def test_slots_keep_their_order_and_numpy_scalars_their_name():
+    (fast := script(Gains()))()
+    assert [*rows(fast)] == ["low", "high", "last"] and rows(fast)["last"][1] == "np.float32"
+
+
+def test_a_containers_own_slots_are_hidden():
+    found = rows(script(recursive.Sequential({"gains": Gains()})))
+    assert [*found] == ["training", "gains", "gains.low", "gains.high"]
+
+
 def test_the_users_text_stays_text():
     report = summary(script(Odd()))
     for html in (report.to_html(), report._repr_html_()):
@@ -79,3 +99,5 @@ def test_the_users_text_stays_text():
 def test_it_takes_only_a_scripted_module():
     with pytest.raises(recursive.ArgumentError, match="expected a scripted module, found Mixer"):
         summary(Mixer())
+    with pytest.raises(recursive.ArgumentError, match="pass an instance"):
+        summary(Mixer)

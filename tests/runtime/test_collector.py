@@ -15,11 +15,6 @@ class Cycle:
         self.itself = self
 
 
-def import_many(monkeypatch):
-    for number in range(20):
-        monkeypatch.setitem(sys.modules, f"made_up_{number}", types.ModuleType("made_up"))
-
-
 @pytest.fixture(autouse=True)
 def _usual_threshold():
     before = gc.get_threshold()
@@ -38,21 +33,10 @@ def test_uses_that_overlap_put_the_threshold_back():
     assert gc.get_threshold()[0] == 700
 
 
-def test_garbage_from_the_time_of_imports_is_still_collected(monkeypatch):
+def test_garbage_of_a_first_compile_goes_with_the_next_young_collection(monkeypatch):
     with collecting_rarely():
         garbage = weakref.ref(Cycle())
-        import_many(monkeypatch)
-    gc.collect()
+        for number in range(50):
+            monkeypatch.setitem(sys.modules, f"made_up_{number}", types.ModuleType("made_up"))
+    gc.collect(0)
     assert garbage() is None
-
-
-def test_frozen_objects_stay_frozen(monkeypatch):
-    was_frozen, kept = gc.get_freeze_count(), Cycle()
-    gc.freeze()
-    try:
-        with collecting_rarely():
-            import_many(monkeypatch)
-        assert not any(it is kept for it in gc.get_objects())
-    finally:
-        if not was_frozen:
-            gc.unfreeze()

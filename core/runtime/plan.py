@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from recursive.core.backends.cpython.entry_points import NativeFunction
+from recursive.core.backends.cpython.entry_points.native_function import NativeFunction
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.support import metrics
 

@@ -11,8 +11,8 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from types import CodeType, FunctionType, SimpleNamespace
+from collections.abc import Callable, Sequence
+from types import CodeType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from recursive.core.base.dispatch import is_large
@@ -22,12 +22,14 @@ from recursive.core.datamodel.roles import Callback, Role
 from recursive.core.frontend import support
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.objects.introspection import is_class, is_dunder, is_module
-from recursive.core.objects.mro import ABSENT, class_member
+from recursive.core.objects.mro import ABSENT
 from recursive.core.objects.stored import stored_in
 from recursive.core.ops import control, python
 from recursive.core.sandbox import members
-from recursive.core.sandbox.clearances import Access, Clearance, Judge, Use
-from recursive.core.sandbox.links import finder
+from recursive.core.sandbox.accesses import CALLED_INDIRECTLY, Accesses, Use
+from recursive.core.sandbox.clearances import ClassTests
+from recursive.core.sandbox.inline_caches import finder
+from recursive.core.sandbox.judge import Judge
 from recursive.core.sandbox.members import ATTRIBUTE_HOOKS, SUBCLASS_HOOK, is_special
 from recursive.core.sandbox.names import is_own
 from recursive.core.sandbox.proxies import Forbidden, Guarded, GuardedClass, Namespace
@@ -37,10 +39,6 @@ from recursive.core.unparse.writer import Argument, call_with
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
 
-_DISPLAYS = {python.LIST: list, python.DICT: dict, python.TUPLE: tuple, python.SET: set}
-_LITERALS = (bytes, float, int, str)
-_CALLED_INDIRECTLY = ("sort", "training")
-"""The base tier has its own meaning for these."""
 _MAX_REPEATED = 300
 """As in `dispatch`, for arguments that the checks have made longer."""
 
@@ -60,9 +58,8 @@ class ConfinedEmitter(Emitter):
         self._sandbox, self.import_name = sandbox, sandbox.import_name
         super().__init__(emission, graph)
         self._judge = Judge(sandbox, emission, self.archive)
-        self._clearances: dict[frozenset[Access], Clearance] = {}
-        self._flags: dict[Value, tuple[str, frozenset[Access]]] = {}
-        """The variable that says that some accesses to a value need no check, and those."""
+        self._accesses = Accesses(self)
+        self._tests = ClassTests(self, self._judge.is_clear, self._accesses)
         self._likely: dict[ast.expr, _Likely] = {}
         self._receivers: dict[Value, tuple[ast.expr, ast.expr]] = {}
         """For what is likely to be `super(cls, self)`: whether it was, and `self`."""
@@ -71,7 +68,6 @@ class ConfinedEmitter(Emitter):
         self._owners: dict[ast.expr, ast.expr] = {}
         """For a read that is likely to give a loaded method, what it is read from."""
         self._finders: dict[tuple[str, bool], Callable[[object], Any]] = {}
-        self._may_link = self.function.program.is_metered  # and so may have machine code
 
     def compile_direct(self) -> CodeType:
         """A hook starts by checking what Python hands it, which may be any name or class."""
@@ -146,62 +142,12 @@ class ConfinedEmitter(Emitter):
 
     def write_nodes(self, nodes: Sequence[Node]) -> None:
         if nodes and (block := nodes[0].parent) and nodes[0] is block.nodes[0]:
-            self._set_flags(block.params, nodes[0])
+            self._tests.set_flags(block.params, nodes[0])
         super().write_nodes(nodes)
 
     def write(self, node: Node) -> None:
         super().write(node)
-        self._set_flags(node.results, node)
-
-    def _set_flags(self, values: Iterable[Value], place: Node) -> None:
-        """Test each of these new values now, if several uses or a loop would do so later."""
-        for value in values:
-            users = self.out.users.get(value, ())
-            uses = {it: access for it in users if (access := self._access(it, value))}
-            if not uses or _class_of(value) or self.out.folded(value):
-                continue
-            if len(uses) > 1 or _depth(next(iter(uses))) > _depth(place):
-                variable, accesses = syntax.load(self.out.name(value)), uses.values()
-                if self._is_fixed(variable):
-                    self._flags[value] = (flag := self.out.fresh_name()), frozenset(accesses)
-                    self.out.add(syntax.assign(flag, self._test(variable, variable, *accesses)))
-
-    def _access(self, node: Node, owner: Value) -> Access | None:
-        """What `node` does with an attribute of `owner`, if a class can be cleared for that."""
-        if node.op not in (python.GETATTR, python.SETATTR, python.DELATTR):
-            return None
-        if node.inputs[0] is not owner or is_special(name := node.attrs["name"]):
-            return None
-        if node.op is not python.GETATTR:
-            return Use.WRITE, name
-        if self._calls_linked_method(node):
-            return None
-        return Use.METHOD if self._calls_library_method(node) else Use.READ, name
-
-    def _is_only_called(self, read: Node) -> bool:
-        users = self.out.users.get(read.result, [])
-        is_called = len(users) == 1 and users[0].op is python.CALL
-        return (
-            is_called
-            and users[0].inputs[0] is read.result
-            and read.attrs["name"] not in _CALLED_INDIRECTLY
-        )
-
-    def _calls_library_method(self, read: Node) -> bool:
-        """Whether the attribute is only called, and is likely to be no method of the program's."""
-        if (name := read.attrs["name"]) not in members.LISTED_NAMES:
-            return False
-        is_shared = not _class_of(read.inputs[0]) and self._has_member(name, FunctionType)
-        return not is_shared and self._is_only_called(read)
-
-    def _calls_linked_method(self, read: Node) -> bool:
-        if not (self._may_link and self.archive) or _class_of(read.inputs[0]):
-            return False
-        return self._is_only_called(read) and self._has_member(read.attrs["name"], FunctionType)
-
-    def _has_member(self, name: str, kind: type) -> bool:
-        """Whether some class of the program's has a member of this name and kind."""
-        return any(type(class_member(it, name)) is kind for it in [*self.function.program.classes])
+        self._tests.set_flags(node.results, node)
 
     def _find(self, name: str, owner: ast.expr, is_property: bool = False) -> ast.expr:
         """What to call with `owner` in place of its method or its property, or None."""
@@ -210,33 +156,10 @@ class ConfinedEmitter(Emitter):
             self._finders[key] = finder(name, functools.partial(judge, name))
         return self.helper(self._finders[key], owner)
 
-    def _linked(self, run: ast.expr, arguments: list[Argument], otherwise: ast.expr) -> ast.expr:
+    def _if_cached(self, run: ast.expr, arguments: list[Argument], otherwise: ast.expr) -> ast.expr:
         found = ast.NamedExpr(syntax.store(name := self.out.fresh_name()), run)
         is_found = syntax.compare(found, "is not", ast.Constant(None))
         return syntax.usually(is_found, call_with(syntax.load(name), arguments), otherwise)
-
-    def _clearance(self, *accesses: Access) -> Clearance:
-        if (key := frozenset(accesses)) not in self._clearances:
-            self._clearances[key] = Clearance(self._judge, key, self.emission)
-        return self._clearances[key]
-
-    def _test(self, first: ast.expr, again: ast.expr, *accesses: Access) -> ast.expr:
-        clearance = self._clearance(*accesses)
-        is_usual = syntax.compare(self.helper(type, first), "is", syntax.load(clearance.key))
-        is_clear = ast.Subscript(self.reference(clearance), self.helper(type, again), ast.Load())
-        return ast.BoolOp(ast.Or(), [is_usual, is_clear])
-
-    def _cleared(
-        self, value: Value, owner: ast.expr, access: Access, check: Callable[[ast.expr], ast.expr]
-    ) -> ast.expr:
-        """`owner`, or what `check` puts in its place unless its class is cleared."""
-        if (cls := _class_of(value)) and self._judge.is_clear(cls, *access):
-            return owner
-        first, again = self.hold(owner)
-        test = self._test(first, again, access)
-        if first is again and access in self._flags.get(value, ("", ()))[1]:
-            test = ast.BoolOp(ast.Or(), [syntax.load(self._flags[value][0]), test])
-        return syntax.usually(test, again, check(again))
 
     def adapt(self, role: Role, value: ast.expr) -> ast.expr:
         if role is not Callback.IDENTIFIED or isinstance(value, ast.Constant):
@@ -245,43 +168,45 @@ class ConfinedEmitter(Emitter):
             otherwise = super().adapt(role, likely.otherwise)
             return syntax.usually(likely.test, self.reference(likely.value), otherwise)
         first, again = self.hold(value)
-        test = self._test(first, again, (Use.IDENTITY, ""))
+        test = self._tests.test(first, again, (Use.IDENTITY, ""))
         return syntax.usually(test, again, syntax.attribute(again, "__target__"))
 
     # Attributes
 
     def express_getattr(self, node: Node, owner: ast.expr) -> ast.expr:
         name, value = node.attrs["name"], node.inputs[0]
-        if value in self._receivers and self._is_only_called(node):
+        if value in self._receivers and self._accesses.is_only_called(node):
             return self._inherited(node, owner)
         if is_special(name):
             return self._checked_read(node, owner)
         if owner in self._likely and (found := self._of_likely(node, owner)):
             return found
-        if self._calls_linked_method(node):
+        if self._accesses.calls_cached_method(node):
             self._ready.add(node.result)
             method = syntax.attribute(self._holder(node, owner), name)
             self._owners[method] = owner
             return method
-        if not self._calls_library_method(node):
-            may_link = self._may_link and self.archive and name not in _CALLED_INDIRECTLY
-            is_property = may_link and self._has_member(name, property)
+        if not self._accesses.calls_library_method(node):
+            may_cache = self._accesses.may_cache and self.archive and name not in CALLED_INDIRECTLY
+            is_property = may_cache and self._accesses.has_member(name, property)
             return self._property(node, owner) if is_property else self._read(node, owner)
         self._ready.add(node.result)
         if isinstance(owner, ast.Constant) and members.is_plain_format(owner.value, name):
             return syntax.attribute(owner, name)
-        holder = self._cleared(value, owner, (Use.METHOD, name), lambda it: self._holder(node, it))
+        holder = self._tests.cleared(
+            value, owner, (Use.METHOD, name), lambda it: self._holder(node, it)
+        )
         return syntax.attribute(holder, name)
 
     def _read(self, node: Node, owner: ast.expr) -> ast.expr:
         check = self._check(self._sandbox.attributes.for_reading, name := node.attrs["name"])
-        cleared = self._cleared(node.inputs[0], owner, (Use.READ, name), check)
+        cleared = self._tests.cleared(node.inputs[0], owner, (Use.READ, name), check)
         return super().express_getattr(node, cleared)
 
     def _property(self, node: Node, owner: ast.expr) -> ast.expr:
         first, again = self.hold(owner)
         run = self._find(node.attrs["name"], first, is_property=True)
-        return self._linked(run, [(None, again)], self._read(node, again))
+        return self._if_cached(run, [(None, again)], self._read(node, again))
 
     def _checked_read(self, node: Node, owner: ast.expr) -> ast.expr:
         name, attributes = node.attrs["name"], self._sandbox.attributes
@@ -294,10 +219,10 @@ class ConfinedEmitter(Emitter):
 
     def _holder(self, node: Node, owner: ast.expr) -> ast.expr:
         """An object whose attribute of that name is ready to be called."""
-        first, again = self.hold(owner) if self._may_link else (owner, owner)
+        first, again = self.hold(owner) if self._accesses.may_cache else (owner, owner)
         name, method = node.attrs["name"], self.resolved(self._read(node, again))
         holder = call_with(self.reference(SimpleNamespace), [(name, method)])
-        if not self._may_link:
+        if not self._accesses.may_cache:
             return holder
         is_found = syntax.compare(self._find(name, first), "is not", ast.Constant(None))
         return syntax.usually(is_found, again, holder)
@@ -306,7 +231,7 @@ class ConfinedEmitter(Emitter):
         name, (is_super, receiver) = node.attrs["name"], self._receivers[node.inputs[0]]
         first, again = self.hold(proxy)
         is_made = syntax.compare(first, "is not", ast.Constant(None))
-        is_clear = self._test(receiver, receiver, (Use.INHERITED, name))
+        is_clear = self._tests.test(receiver, receiver, (Use.INHERITED, name))
         test = ast.BoolOp(ast.And(), [is_made, is_super, is_clear])
         return syntax.usually(test, syntax.attribute(again, name), self._checked_read(node, again))
 
@@ -334,7 +259,7 @@ class ConfinedEmitter(Emitter):
             if is_special(name):
                 value = check(value)
             else:
-                value = self._cleared(node.inputs[0], value, (Use.WRITE, name), check)
+                value = self._tests.cleared(node.inputs[0], value, (Use.WRITE, name), check)
         return super().receiver(node, value)
 
     # Calls
@@ -344,7 +269,7 @@ class ConfinedEmitter(Emitter):
         if source and source.op is control.CONSTANT:  # the frontend's choice, or a literal
             return call_with(super().resolved(callee), self.spread(arguments))
         if source and callee in self._owners and not is_large(arguments, _MAX_REPEATED):
-            return self._linked_call(source, callee, self.spread(arguments))
+            return self._cached_call(source, callee, self.spread(arguments))
         if node.inputs[0] in self._ready:
             return call_with(callee, self.spread(arguments))
         if likely and issubclass(type(likely.value), Guarded):
@@ -357,12 +282,12 @@ class ConfinedEmitter(Emitter):
             return self._type_test(likely.test, arguments, usual)
         return usual
 
-    def _linked_call(self, read: Node, callee: ast.expr, arguments: list[Argument]) -> ast.expr:
+    def _cached_call(self, read: Node, callee: ast.expr, arguments: list[Argument]) -> ast.expr:
         first, again = self.hold(self._owners[callee])
         method = syntax.locate(self._read(read, again), read.span)
         otherwise = call_with(self.resolved(method), arguments)
         run = self._find(read.attrs["name"], first)
-        return self._linked(run, [(None, again), *arguments], otherwise)
+        return self._if_cached(run, [(None, again), *arguments], otherwise)
 
     def _guard_for(self, callee: _Likely, arguments: list[Argument]) -> ast.expr:
         """The function itself, where the class of its subject leaves the guard nothing to do."""
@@ -376,24 +301,22 @@ class ConfinedEmitter(Emitter):
                 access = Use.READ, name
             case _:
                 return guard
-        if not self._is_fixed(subject):
+        if not self._tests.is_fixed(subject):
             return guard
-        return syntax.usually(self._test(subject, subject, access), self.reference(real), guard)
+        return syntax.usually(
+            self._tests.test(subject, subject, access), self.reference(real), guard
+        )
 
     def _type_test(self, is_real: ast.expr, arguments: list[Argument], usual: ast.expr) -> ast.expr:
         """`isinstance(x, np.ndarray)` asks the real class, unless `x` is a proxy too."""
         match arguments:
-            case [(None, ast.Name() as subject), (None, cls)] if self._is_fixed(subject):
+            case [(None, ast.Name() as subject), (None, cls)] if self._tests.is_fixed(subject):
                 if (likely := self._likely.get(cls)) and type(likely.value) is GuardedClass:
-                    is_plain = self._test(subject, subject, (Use.INSTANCE, ""))
+                    is_plain = self._tests.test(subject, subject, (Use.INSTANCE, ""))
                     test = ast.BoolOp(ast.And(), [is_real, likely.test, is_plain])
                     quick = self.helper(isinstance, subject, self.reference(likely.value.original))
                     return syntax.usually(test, quick, usual)
         return usual
-
-    def _is_fixed(self, variable: ast.Name) -> bool:
-        """Whether only this function's own statements can assign it."""
-        return variable.id not in self.cell_variables.values()
 
     def _noting_super(self, call: Node, callee: _Likely, arguments: list[Argument]) -> ast.expr:
         """The callee of `super(cls, self)`. `self` is read again, so its user must come next."""
@@ -402,7 +325,7 @@ class ConfinedEmitter(Emitter):
             case [(None, _), (None, ast.Name() as receiver)], [user] if call.parent:
                 nodes = call.parent.nodes
                 is_next = nodes[nodes.index(call) + 1] is user and not call.result.variable
-                if self._is_fixed(receiver) and is_next and call.inputs[2].variable:
+                if self._tests.is_fixed(receiver) and is_next and call.inputs[2].variable:
                     test = ast.NamedExpr(syntax.store(flag := self.out.fresh_name()), test)
                     self._receivers[call.result] = syntax.load(flag), receiver
         return syntax.usually(test, self.reference(super), self.resolved(callee.otherwise))
@@ -410,16 +333,3 @@ class ConfinedEmitter(Emitter):
     def resolved(self, callee: ast.expr) -> ast.expr:
         """A second line of defence, for a function that the host or a library handed over."""
         return self.helper(self._judge.callable_for, callee)
-
-
-def _class_of(value: Value) -> type | None:
-    """That of a display or a literal."""
-    while (node := value.node) and node.op is python.BIND:
-        value = node.inputs[0]
-    if node and node.op is control.CONSTANT:
-        return cls if (cls := type(node.attrs["value"])) in _LITERALS else None
-    return _DISPLAYS.get(node.op) if node and "_folded" not in node.attrs else None
-
-
-def _depth(node: Node) -> int:
-    return sum(owner.op in (control.FOR, control.LOOP) for owner in node.ancestors())

@@ -139,7 +139,9 @@ def script_with(
     if is_method:
         scripted = session.methods.method(target.__func__, session.convert(target.__self__))
     elif _is_in_class_body(target):
-        scripted = in_place.MethodDefinition(session.methods.selector(target, None, False), target)
+        scripted = in_place.ScriptedDefinition(
+            session.methods.selector(target, None, False), target
+        )
     else:
         scripted = session.methods.function(target)
     scripted.compile()

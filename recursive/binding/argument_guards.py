@@ -10,7 +10,7 @@ from typing import Any
 from recursive.annotations.guards import Unguardable, guard_for, same_as
 from recursive.annotations.shapes import Sizes
 from recursive.annotations.signatures import Signature
-from recursive.core.backends.cpython.entry_points import stored
+from recursive.core.backends.cpython.entry_points.storage import load_or_emit
 from recursive.core.backends.cpython.guards.table import GuardTable
 from recursive.core.backends.llvm.linker import Linked
 
@@ -43,4 +43,4 @@ def _matcher() -> Sequence[Linked]:
 
         return matcher.emit()
 
-    return stored("matcher", emit)
+    return load_or_emit("matcher", emit)

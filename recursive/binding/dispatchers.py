@@ -17,7 +17,7 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.shapes import Sizes
 from recursive.annotations.signatures import is_enforced
 from recursive.binding.wrappers import CALLEE, Expectation, make_wrapper
-from recursive.core.backends.cpython.entry_points import VARIADIC, Expected, Trampoline
+from recursive.core.backends.cpython.entry_points.trampolines import VARIADIC, Expected, Trampoline
 from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.call_slot import CallSlot
 from recursive.core.base.tracebacks import tidy

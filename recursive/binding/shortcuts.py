@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from recursive.core.backends.cpython.entry_points import speed_up
+from recursive.core.backends.cpython.entry_points.slots import speed_up
 from recursive.core.backends.cpython.shortcuts import ENTRY, Access, Shortcut
 from recursive.core.base.unsaved import Unsaved
 from recursive.core.declarations import declared_overloads

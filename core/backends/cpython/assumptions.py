@@ -8,7 +8,6 @@ again, and anything else is put to Python.
 from __future__ import annotations
 
 from recursive.core.backends.cpython import fields
-from recursive.core.backends.cpython.entry_points import ClassGuard
 from recursive.core.backends.cpython.tables import TableItem, Word
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import (
@@ -85,8 +84,9 @@ def _still_hold(rt: Runtime, table: Pointer) -> Reg:
 
 def emit_class_guard() -> list[Linked]:
     """The code of a `ClassGuard`: the way in for a builtin, and that for a `partial` of one."""
-    rt = Builtin("class_guard", ClassGuard)  # which stands for each guard's own tuple
-    version, passed, otherwise = (tuple_item(rt.object(ClassGuard), i) for i in range(3))
+    state = object()  # stands for each guard's own tuple
+    rt = Builtin("class_guard", state)
+    version, passed, otherwise = (tuple_item(rt.object(state), i) for i in range(3))
     with rt.when(rt.count > 0, likely=True):
         found = class_of(rt.arguments.load_pointer()).number_at(abi.PyType.VERSION)
         with rt.when(found.eq(version.pointer_at(abi.NdArray.DATA, I64).load()), likely=True):

@@ -6,7 +6,12 @@ from collections.abc import Callable
 
 from recursive.core.analysis import queries
 from recursive.core.backends.cpython import boxing
-from recursive.core.backends.cpython.entry_points import FALLBACK, METER, ON_EXIT, NativeFunction
+from recursive.core.backends.cpython.entry_points.native_function import (
+    FALLBACK,
+    METER,
+    ON_EXIT,
+    NativeFunction,
+)
 from recursive.core.backends.cpython.frame import PlanFrame
 from recursive.core.backends.cpython.lowering import PlanLowering
 from recursive.core.backends.llvm import abi

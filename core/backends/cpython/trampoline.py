@@ -15,7 +15,11 @@ import numpy as np
 
 from recursive.core.backends.cpython import assumptions
 from recursive.core.backends.cpython.calling import end_of_stack
-from recursive.core.backends.cpython.entry_points import MAX_PARAMETERS, Number, StateItem
+from recursive.core.backends.cpython.entry_points.trampoline_state import (
+    MAX_PARAMETERS,
+    Number,
+    StateItem,
+)
 from recursive.core.backends.llvm import abi, ir
 from recursive.core.backends.llvm.emit import (
     BOOL,

@@ -23,22 +23,22 @@ from recursive.core.objects.mro import own_members
 _DEFINITIONS = (ast.FunctionDef, ast.Lambda, ast.Import, ast.ImportFrom)
 
 
-class Origins(NamedTuple):
+class SentSources(NamedTuple):
     paths: dict[tuple[str, int], str]
     """Of each function that the class leads to, by its qualified name and its first line."""
     texts: dict[str, list[str]]
     """The lines of the cells, which are no files."""
 
 
-def origins_of(cls: type) -> Origins:
+def origins_of(cls: type) -> SentSources:
     paths = {_key(fn): fn.__code__.co_filename for fn in _functions_of(cls)}
     others = (fn.__code__.co_filename for fn in _defined_beside(cls))
     cells = (it for it in dict.fromkeys([*paths.values(), *others]) if not os.path.isfile(it))
     texts = {path: _definitions_in(tuple(linecache.getlines(path))) for path in cells}
-    return Origins(paths, {path: lines for path, lines in texts.items() if lines})
+    return SentSources(paths, {path: lines for path, lines in texts.items() if lines})
 
 
-def restore(cls: type, origins: Origins) -> None:
+def restore(cls: type, origins: SentSources) -> None:
     """For the copy of the class, once it is whole."""
     for path, lines in origins.texts.items():
         linecache.cache[path] = sum(map(len, lines)), None, lines, path

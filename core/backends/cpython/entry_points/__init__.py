@@ -1,0 +1,1 @@
+"""The ways from Python into machine code, which need none of the code that emits it."""

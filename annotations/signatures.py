@@ -59,7 +59,10 @@ class Signature:
 
     def __str__(self) -> str:
         parameters = [
-            parameter.replace(annotation=_shown(self.declared[name]))
+            parameter.replace(
+                annotation=_shown(self.declared[name]),
+                default=Verbatim("...") if parameter.default is ... else parameter.default,
+            )
             for name, parameter in self.python.parameters.items()
         ]
         shown = inspect.Signature(parameters, return_annotation=_shown(self.result))

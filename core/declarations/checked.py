@@ -7,7 +7,7 @@
         check_result(checker, result, self, x)
         return result
 
-Each check runs the real wrapper round a stub, and so raises the checker's own errors. Native code
+Each check runs the real wrapper round a dummy, and so raises the checker's own errors. Native code
 has guards instead wherever those prove that it would pass: see `rules/python/checkers.py`.
 The first line is for the floor, which runs this as Python. An archive gets a stand-in that needs no
 checker: see `declared_checks.py`.
@@ -22,7 +22,7 @@ import keyword
 import linecache
 import typing
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextvars import ContextVar
 from inspect import Parameter
 from types import CellType, FunctionType
@@ -35,7 +35,7 @@ from recursive.annotations.shapes import Sizes
 from recursive.annotations.signatures import read_signature
 from recursive.core.declarations import scope_of
 from recursive.core.declarations.declared_checks import DeclaredChecks, check_declared
-from recursive.core.objects.checkers import STAND_IN, behind_checkers, is_beartypes
+from recursive.core.objects.checkers import STAND_IN, STAND_IN_PATH, behind_checkers, is_beartypes
 from recursive.core.objects.introspection import captured_by, cells_of, weakly_cached
 
 Args = tuple[Any, ...]
@@ -44,9 +44,11 @@ _BEARTYPE, _JAXTYPING = 1500, 15_000
 """About what one run of their checks takes here, in nanoseconds."""
 _ANY = "*args, **kwargs"
 _numbers = itertools.count(1)
+_OMITTED = ...
+"""Takes the place of a default that must be told from the same value passed by a caller."""
 _NO_RESULT = object()
 _result: ContextVar[object] = ContextVar("result")
-"""What the stub is to return."""
+"""What the dummy is to return."""
 
 
 class _ArgumentsPassed(BaseException):
@@ -59,8 +61,8 @@ class Checker(Unique):
     def __init__(self, wrapper: FunctionType) -> None:
         function = behind_checkers(wrapper)
         annotated = inspect.unwrap(function)
-        stub = functools.wraps(function, updated=())(lambda *args, **kwargs: _stub())
-        self._rehearse, self._copy = _rewrap(wrapper, stub), _rewrap(wrapper, function)
+        dummy = functools.wraps(function, updated=())(lambda *args, **kwargs: _dummy_body())
+        self._rehearse, self._copy = _rewrap(wrapper, dummy), _rewrap(wrapper, function)
         self._function, self._is_lazy = function, _is_lazy(wrapper)
         layers, scope = list(_layers(wrapper)), scope_of(annotated, None)
         has_jaxtyped = not all(map(is_beartypes, layers))
@@ -77,8 +79,21 @@ class Checker(Unique):
         takes_defaults = function is annotated and self._passes_defaults()
         self.original = self._copy if takes_defaults else self._call
 
+    def refused_defaults(self) -> dict[str, object]:
+        """Those that the checker would refuse from a caller, as in `rate: float = None`."""
+        function, parameters = self._function, self.checks.signature.python.parameters.values()
+        if self.is_idle or function is not self.checks.signature.function:
+            return {}
+        defaults = {it.name: it.default for it in parameters if it.default is not it.empty}
+        stated = read_signature(_omitting(function, defaults), scope_of(function, None)).declared
+        return {
+            name: default
+            for name, default in defaults.items()
+            if default is not _OMITTED and self.checks.mismatch(stated[name], default, Sizes())
+        }
+
     def _passes_defaults(self) -> bool:
-        """Whether it makes no difference to be given them."""
+        """Whether passing it the defaults is the same as leaving them out."""
         signature = self.checks.signature
         return not any(
             name in self.opaque
@@ -154,15 +169,21 @@ def entry_for(wrapper: FunctionType) -> FunctionType:
 
 
 def stand_in_to_store(wrapper: FunctionType, checker: Checker) -> FunctionType:
-    checks = checker.checks
-    function, annotated = behind_checkers(wrapper), checks.signature.function
+    """It gives the function the refused defaults itself, once the checks have passed."""
+    checks, refused = checker.checks, checker.refused_defaults()
+    if refused:
+        wrapper = with_callee(wrapper, _omitting(behind_checkers(wrapper), refused))
+    function = behind_checkers(wrapper)
+    annotated = function if refused else checks.signature.function
     listed, passed = parameters_of(function)
     check = f"_check(_annotated, {checks.takes_ints}, {checks.shares_axes}"
     before, after = f"{check}, (), {passed})", f"{check}, (_result,), {passed})"
     if checker.is_idle:
         before = after = "pass"
-    names = {"_check": check_declared, "_annotated": annotated}
-    made = _assemble(wrapper, listed, passed, [before], after, names)
+    names: dict[str, object] = {"_check": check_declared, "_annotated": annotated}
+    names |= {f"_default_{name}": default for name, default in refused.items()}
+    filled = parameters_of(function, refused)[1]
+    made = _assemble(wrapper, listed, filled, [before], after, names)
     if function is annotated:
         made.__defaults__, made.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
     made.__name__, made.__doc__ = wrapper.__name__, wrapper.__doc__
@@ -174,13 +195,17 @@ def _entries(wrapper: FunctionType) -> dict[str, FunctionType]:
     return {}
 
 
-def parameters_of(function: FunctionType) -> tuple[str, str]:
-    """As a `def` lists them, and as a call passes them on."""
+def parameters_of(function: FunctionType, filled: Container[str] = ()) -> tuple[str, str]:
+    """As a `def` lists them, and as a call passes them on, with the defaults of `filled` ones."""
+
+    def passing(it: Parameter) -> str:
+        value = f"(_default_{it} if {it} is ... else {it})" if it.name in filled else str(it)
+        return f"{it}={value}" if it.kind is it.KEYWORD_ONLY else value
+
     if hasattr(function, "__wrapped__"):  # whose decorator may take other arguments
         return _ANY, _ANY
     bare = [Parameter(it.name, it.kind) for it in inspect.signature(function).parameters.values()]
-    passed = (f"{it}={it}" if it.kind is it.KEYWORD_ONLY else str(it) for it in bare)
-    return str(inspect.Signature(bare))[1:-1], ", ".join(passed)
+    return str(inspect.Signature(bare))[1:-1], ", ".join(map(passing, bare))
 
 
 def _define(wrapper: FunctionType, listed: str, passed: str) -> FunctionType:
@@ -208,7 +233,7 @@ def _assemble(
     body = [*before, f"_result = {_calling(wrapper, '_checked', passed)}"]
     checks_result = "return" in wrapper.__annotations__ and not _is_lazy(wrapper)
     body += [after] * checks_result + ["return _result"]
-    path = f"<type checks {next(_numbers)} of {label_of(wrapper)}>"
+    path = f"{STAND_IN_PATH} {next(_numbers)} of {label_of(wrapper)}>"
     namespace = {"__name__": STAND_IN, "_checked": function, **names}
     made = define_from(name, listed, body, path, namespace)
     made.__qualname__, vars(made)["__wrapped__"] = wrapper.__qualname__, function
@@ -233,6 +258,19 @@ def with_callee(wrapper: FunctionType, callee: FunctionType) -> FunctionType:
     inner = vars(wrapper)["__wrapped__"]
     made.__wrapped__ = callee if behind_checkers(inner) is inner else with_callee(inner, callee)
     return typing.cast(FunctionType, made)
+
+
+def _omitting(fn: FunctionType, names: Container[str]) -> FunctionType:
+    """A copy in which the defaults of these parameters are `_OMITTED`."""
+    code, defaults = fn.__code__, fn.__defaults__ or ()
+    pairs = zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1], strict=False)
+    defaults = tuple(_OMITTED if name in names else it for name, it in pairs)[::-1]
+    made = FunctionType(code, fn.__globals__, fn.__name__, defaults, fn.__closure__)
+    by_keyword = (fn.__kwdefaults__ or {}).items()
+    made.__kwdefaults__ = {name: _OMITTED if name in names else it for name, it in by_keyword}
+    functools.update_wrapper(made, fn)
+    del vars(made)["__wrapped__"]
+    return made
 
 
 def _calling(wrapper: FunctionType, callee: str, passed: str) -> str:
@@ -274,7 +312,7 @@ def _changes_verdicts(settings: Any) -> bool:
     return bool(overridden) or any(issubclass(it, Warning) for it in raised)
 
 
-def _stub() -> object:
+def _dummy_body() -> object:
     if (result := _result.get()) is _NO_RESULT:
         raise _ArgumentsPassed
     return result

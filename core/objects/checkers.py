@@ -8,9 +8,12 @@ from typing import Any
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.introspection import mentioned_names
 from recursive.core.objects.stored import stored_in
+from recursive.core.support.spans import Span
 
 STAND_IN = "<checked>"
 """The name of the module of each function that is compiled in place of such a wrapper."""
+STAND_IN_PATH = "<type checks"
+"""How the name of such a function's file starts."""
 
 
 def is_checker(fn: object) -> bool:
@@ -40,6 +43,10 @@ def wrapper_behind(fn: FunctionType) -> FunctionType | None:
     checker = fn.__globals__.get("_checker") if _is_stand_in(fn) else None
     original = checker.original if checker and not stored_in(fn.__globals__) else None
     return original if type(original) is FunctionType else None
+
+
+def is_in_stand_in(span: Span) -> bool:
+    return span.source.path.startswith(STAND_IN_PATH)
 
 
 def is_checkers_own(attribute: str) -> bool:

@@ -15,6 +15,7 @@ from recursive.core.base.assumptions import Assumptions
 from recursive.core.base.function import Function
 from recursive.core.base.profile import Profile
 from recursive.core.ir import Block, Effect, Graph, Node, Value
+from recursive.core.objects.checkers import is_in_stand_in
 from recursive.core.objects.stored import NativePolicy, Policy
 from recursive.core.ops import control, objects, python
 from recursive.core.specialise import patterns, symbols
@@ -401,6 +402,7 @@ class Context:
 
     def graph_break(self, obstacle: Unsupported) -> GraphBreak:
         visible = [frame for frame in self.frames if not frame.is_ours]
+        visible[:-1] = [frame for frame in visible[:-1] if not is_in_stand_in(frame.graph.span)]
         spans = [None, *(frame.node.span for frame in visible)]
         calls = [CallSite(f.graph.qualified_name, s) for f, s in zip(visible, spans, strict=False)]
         node = self.frames[0].node

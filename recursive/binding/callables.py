@@ -14,6 +14,7 @@ from recursive.binding.archiving import Archives
 from recursive.binding.derivatives import derivatives_of
 from recursive.binding.dispatchers import Call, Dispatcher, OverloadedDispatcher
 from recursive.core.backends.llvm.abi import inherit_vectorcall
+from recursive.core.objects.checkers import is_in_stand_in
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.gradients import GRADIENT_OF
 from recursive.core.objects.instances import is_module_class
@@ -142,7 +143,9 @@ class ScriptCallable(functools.partial[Any], Scripted):
             return Report(call.dispatcher.fn.__qualname__, call.dispatcher.why_uncompiled)
         entry = self.entry_of(call.dispatcher)
         found = forecast(entry.cache, entry.flatten(call.args, call.kwargs))
-        return Report(entry.graph.qualified_name, found, entry.optimize)
+        graph, fn = entry.graph, call.dispatcher.fn
+        name = fn.__qualname__ if is_in_stand_in(graph.span) else graph.qualified_name
+        return Report(name, found, entry.optimize)
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:
         """Specialise for these arguments now, so that the first call is quick. Runs nothing."""

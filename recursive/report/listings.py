@@ -10,6 +10,7 @@ from dataclasses import replace
 from recursive.annotations.join import members
 from recursive.annotations.types import DYNAMIC, Singleton
 from recursive.core.ir import Graph, Node, Source, Span, Value
+from recursive.core.objects.checkers import is_in_stand_in
 from recursive.core.ops import control, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.runtime.regions import find_regions
@@ -42,6 +43,7 @@ def list_functions(
     visits: dict[Graph, list[Visit]] = {} if graphs else {result.graph: []}
     for visit in result.visits:
         visits.setdefault(outermost[visit.graph], []).append(visit)
+    written = {graph: own for graph, own in visits.items() if not is_in_stand_in(graph.span)}
     return [
         Listing(
             graph.qualified_name,
@@ -49,7 +51,7 @@ def list_functions(
             [Line(n, source.line(n).rstrip(), marks.get((source.path, n))) for n in numbers],
             _types_in(graph, own) if position == 0 else {},
         )
-        for graph, own in visits.items()
+        for graph, own in written.items()
         for position, (source, numbers) in enumerate(_lines_of(graph, own))
     ]
 

@@ -189,12 +189,14 @@ class Reading:
 @beartype.beartype
 class Pair(NamedTuple):
     left: int
-    right: int = 1
+    right: float = 1
 
 
 def test_archive_keeps_the_checks_of_generated_constructors():
     def read(value, left=0):
-        return repr([Pair(left), Reading(value), Reading(value, 3, notes=[0.5])])
+        return repr(
+            [Pair(left), Pair._field_defaults, Reading(value), Reading(value, 3, notes=[0.5])]
+        )
 
     loaded = pickle.loads(pickle.dumps(script(read, optimize=False)))
     assert loaded(1.5) == pickle.loads(pickle.dumps(loaded))(1.5) == read(1.5)
@@ -202,3 +204,40 @@ def test_archive_keeps_the_checks_of_generated_constructors():
         loaded(1)
     with pytest.raises(ArgumentError, match="argument left: expected int, found float"):
         loaded(1.5, 0.5)
+
+
+class Defaults:
+    @beartype.beartype
+    def forward(self, x: float, by: float = 2, *, shift: float = None) -> float:  # noqa: RUF013
+        return x * by + (0 if shift is None else shift)
+
+    @recursive.export
+    def passing(self, x, by, shift):
+        return self.forward(x, by, shift=shift)
+
+    @recursive.export
+    @beartype.beartype
+    def modulus(self, x: float) -> float:
+        return abs(complex(self.forward(x), 1))
+
+
+def test_default_that_the_checker_would_refuse_is_refused_by_loaded_code():
+    loaded = pickle.loads(pickle.dumps(script(Defaults())))
+    again = pickle.loads(pickle.dumps(loaded))
+    for twin, error in (Defaults(), Violation), (loaded, ArgumentError), (again, ArgumentError):
+        assert (twin.forward(1.5), twin.passing(1.5, 2.0, 1.0)) == (3, 4)
+        for inputs in (2, 1.0), (2.0, None):
+            with pytest.raises(error):
+                twin.passing(1.5, *inputs)
+    for named in {"by": 2}, {"shift": None}:
+        with pytest.raises(ArgumentError):
+            loaded(1.5, **named)
+    assert loaded.forward.explain(1.5).fully_native
+
+
+def test_report_names_a_checked_method_and_lists_only_written_code():
+    fast = script(Defaults())
+    for twin in fast, pickle.loads(pickle.dumps(fast)):
+        report = str(twin.modulus.explain(1.5))
+        assert report.startswith("Defaults.modulus is not fully native")
+        assert "<type checks" not in report

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from types import CellType, FunctionType
 from typing import no_type_check
 
@@ -14,7 +15,7 @@ from recursive.archive.stubs import StoredCode
 from recursive.archive.survey import Json, Saved, Survey, Unsavable
 from recursive.archive.table import Fields, Making, remakes
 from recursive.core.declarations import overload_stubs, signature_of
-from recursive.core.objects.checkers import is_checkers_own
+from recursive.core.objects.checkers import STAND_IN_PATH, is_checkers_own
 from recursive.core.objects.directives import is_ignored, is_unused
 from recursive.core.objects.gradients import follow_defaults
 from recursive.core.objects.introspection import cells_of, is_dunder
@@ -73,9 +74,11 @@ def describe_checked(survey: Survey, wrapper: FunctionType) -> Json:
         raise Unsavable(reason, blocks=True, hint=Remedy.TEST_IN_CODE.value)
     stand_in = checked.stand_in_to_store(wrapper, checker)
     marks = {name: it for name, it in vars(wrapper).items() if not is_checkers_own(name)}
+    with survey.aside():
+        survey.item(inspect.unwrap(stand_in))  # likewise, since it may be a copy
     vars(stand_in).update(marks)
     record = describe(survey, stand_in)
-    record["code"].record["path"] = f"<type checks of {label}>"  # the same in every process
+    record["code"].record["path"] = f"{STAND_IN_PATH} of {label}>"  # the same in every process
     return record
 
 

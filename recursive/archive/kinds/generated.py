@@ -55,7 +55,9 @@ def describe_tuple(survey: Survey, cls: Any, members: Json) -> tuple[list[str], 
     _drop_generated(members, "collections")
     for name in (*cls._fields, "_fields", "_field_defaults", "__match_args__"):
         members.pop(name, None)
-    return list(cls._fields), survey.values(behind_checkers(cls.__new__).__defaults__ or ())
+    is_checked = behind_checkers(cls.__new__) is not cls.__new__  # a stand-in may hide defaults
+    defaults = tuple(cls._field_defaults.values()) if is_checked else cls.__new__.__defaults__
+    return list(cls._fields), survey.values(defaults or ())
 
 
 def bare_namedtuple(fields: Fields, name: str, namespace: dict[str, Any]) -> type:

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.annotations.shapes import Shape, Sizes
+from recursive.annotations.shapes import NamedSizes, Shape
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Mismatch:
     found: object
     path: str = ""
     reason: str = ""
-    """What the two types do not show."""
+    """Detail for the message, beyond the expected type and the one found."""
 
     def describe(self, root: str) -> str:
         found = describe(self.found)
@@ -51,14 +51,14 @@ def _under(step: str, mismatches: Mismatches) -> Mismatches:
 class Declared:
     """The base of declared types. On its own it admits everything."""
 
-    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+    def mismatches(self, value: Any, sizes: NamedSizes) -> Mismatches:
         """`sizes` gains the named axes of the arrays that fit."""
         return iter(())
 
-    def mismatch(self, value: Any, sizes: Sizes | None = None) -> Mismatch | None:
+    def mismatch(self, value: Any, sizes: NamedSizes | None = None) -> Mismatch | None:
         if isinstance(value, self.sure_classes):
             return None
-        return next(self.mismatches(value, Sizes() if sizes is None else sizes), None)
+        return next(self.mismatches(value, NamedSizes() if sizes is None else sizes), None)
 
     @property
     def sure_classes(self) -> tuple[type, ...]:
@@ -67,7 +67,7 @@ class Declared:
 
     @property
     def goes_by_class(self) -> bool:
-        """Whether nearly all that fits is of the `sure_classes`."""
+        """Whether nearly every value that fits is an instance of the `sure_classes`."""
         return False
 
     @property
@@ -104,7 +104,7 @@ class InstanceOf(Declared):
     def goes_by_class(self) -> bool:
         return True
 
-    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+    def mismatches(self, value: Any, sizes: NamedSizes) -> Mismatches:
         if not isinstance(value, self.sure_classes):
             yield Mismatch(self, value, reason=_tell_apart(self.cls, type(value)))
 
@@ -143,7 +143,7 @@ class ArrayOf(Declared):
             return True
         return any(_same_storage(dtype, scalar) for scalar in self.scalars)
 
-    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+    def mismatches(self, value: Any, sizes: NamedSizes) -> Mismatches:
         if not isinstance(value, np.ndarray):
             if not self.admits_others:
                 yield Mismatch(self, value)
@@ -178,7 +178,7 @@ class ArrayLike(Declared):
     def goes_by_class(self) -> bool:
         return True
 
-    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+    def mismatches(self, value: Any, sizes: NamedSizes) -> Mismatches:
         if isinstance(value, self.sure_classes) or _makes_up_members(type(value)):
             return
         offers = "__array__", "__array_interface__", "__array_struct__", "__buffer__", "__getitem__"
@@ -223,7 +223,7 @@ class AnyOf(Declared):
     def parts(self) -> Iterable[Declared]:
         return self.members
 
-    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+    def mismatches(self, value: Any, sizes: NamedSizes) -> Mismatches:
         if isinstance(value, self.sure_classes):  # which gives no axis a size, as in its guard
             return
         near = []
@@ -258,7 +258,7 @@ def optional(declared: Declared) -> Declared:
 class OneOfValues(Declared):
     values: tuple[object, ...]
 
-    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+    def mismatches(self, value: Any, sizes: NamedSizes) -> Mismatches:
         alike = (it for it in self.values if not InstanceOf(type(it)).mismatch(value))
         if not any(value == literal for literal in alike):
             yield Mismatch(self, value)
@@ -276,7 +276,7 @@ class CollectionOf(Declared):
     def parts(self) -> Iterable[Declared]:
         return (self.item,)
 
-    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+    def mismatches(self, value: Any, sizes: NamedSizes) -> Mismatches:
         if not isinstance(value, self.cls):
             yield Mismatch(self, value)
         elif isinstance(value, (list, tuple, set, frozenset, deque)) and self.item is not ANYTHING:
@@ -299,7 +299,7 @@ class MappingOf(Declared):
     def parts(self) -> Iterable[Declared]:
         return self.key, self.item
 
-    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+    def mismatches(self, value: Any, sizes: NamedSizes) -> Mismatches:
         if not isinstance(value, self.cls):
             yield Mismatch(self, value)
         elif isinstance(value, dict):
@@ -325,7 +325,7 @@ class TupleOf(Declared):
     def parts(self) -> Iterable[Declared]:
         return self.items
 
-    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+    def mismatches(self, value: Any, sizes: NamedSizes) -> Mismatches:
         if not isinstance(value, self.cls) or len(value) != len(self.items):
             yield Mismatch(self, value)
             return
@@ -352,7 +352,7 @@ class HasKeys(Declared):
     def parts(self) -> Iterable[Declared]:
         return (declared for _, declared in self.fields)
 
-    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+    def mismatches(self, value: Any, sizes: NamedSizes) -> Mismatches:
         if not isinstance(value, dict):
             yield Mismatch(self, value)
             return
@@ -383,7 +383,7 @@ class HasMembers(Declared):
             return []
         return sorted(self.members.difference(*map(vars, cls.__mro__)))
 
-    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+    def mismatches(self, value: Any, sizes: NamedSizes) -> Mismatches:
         is_lazy = type(value) is ModuleType and "__getattr__" in vars(value)
         wanted = [] if is_lazy else self.missing_from_class(type(value))
         if missing := [f"`{name}`" for name in wanted if not _has_member(value, name)]:

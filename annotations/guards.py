@@ -15,7 +15,7 @@ import numpy as np
 
 from recursive.annotations import declared as types
 from recursive.annotations.declared import ANYTHING, Declared, arrays_in
-from recursive.annotations.shapes import Name, Sizes, names_in
+from recursive.annotations.shapes import Name, NamedSizes, names_in
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -28,7 +28,7 @@ class Test(enum.IntEnum):
 
     CLASS = 0
     ARRAY = 1
-    """The class of the dtype, the rank or -1, and then `Size`s."""
+    """The class of the dtype, the rank or -1, and then `SizeTest`s."""
     LIST, TUPLE, COLLECTION = 2, 3, 4
     """The `Choices` for every item."""
     FIELDS = 5
@@ -46,7 +46,7 @@ class Test(enum.IntEnum):
 class Guard(NamedTuple):
     test: Test
     cls: type | None
-    """None for any."""
+    """None matches any class."""
     parts: tuple[Any, ...] = ()
 
 
@@ -54,8 +54,8 @@ class Choices(tuple[Guard, ...]):
     """One of these must pass."""
 
 
-class Size(NamedTuple):
-    """An axis has this size, or that of this name. With an axis of -1, the name has this size."""
+class SizeTest(NamedTuple):
+    """Holds `axis` to `size` or to the size of `name`. If `axis` is -1, holds `name` to `size`."""
 
     axis: int
     size: int
@@ -70,7 +70,7 @@ _ITEM_TESTS: dict[type, Test] = {list: Test.LIST, tuple: Test.TUPLE}
 _ITEM_TESTS.update(dict.fromkeys((set, frozenset, deque), Test.COLLECTION))
 
 
-def guard_for(declared: Declared, value: Any, sizes: Sizes) -> Guard:
+def guard_for(declared: Declared, value: Any, sizes: NamedSizes) -> Guard:
     """`sizes` are those of the whole call, which has passed."""
     cls = type(value)
     if declared == ANYTHING:
@@ -142,18 +142,18 @@ def _ruling_out(rivals: Iterable[Declared], guard: Guard, value: Any) -> Guard:
     return guard
 
 
-def _misfit(declared: types.ArrayOf, array: NDArray[Any]) -> list[Size]:
+def _misfit(declared: types.ArrayOf, array: NDArray[Any]) -> list[SizeTest]:
     """What keeps an array from fitting, besides its dtype and rank, whatever sizes names have."""
     spread = declared.shape and declared.shape.spread(array.ndim)
     if not (spread and declared.takes(array.dtype)):
         return []
     for place, (axis, size) in enumerate(zip(spread[0], array.shape, strict=True)):
         if axis.choices and size not in axis.choices and not (axis.may_be_one and size == 1):
-            return [Size(place, size)]
+            return [SizeTest(place, size)]
     raise Unguardable
 
 
-def _choices(declared: Declared, values: Iterable[Any], sizes: Sizes) -> Choices:
+def _choices(declared: Declared, values: Iterable[Any], sizes: NamedSizes) -> Choices:
     if declared == ANYTHING:
         values = [None]
     elif declared.goes_by_class:
@@ -164,19 +164,21 @@ def _choices(declared: Declared, values: Iterable[Any], sizes: Sizes) -> Choices
     return choices
 
 
-def _array_parts(declared: types.ArrayOf, array: NDArray[Any], sizes: Sizes) -> tuple[Any, ...]:
+def _array_parts(
+    declared: types.ArrayOf, array: NDArray[Any], sizes: NamedSizes
+) -> tuple[Any, ...]:
     if array.dtype.kind == "V":  # whose class does not tell that of its elements
         raise Unguardable
     if declared.shape is None:
         return type(array.dtype), -1
     spread = declared.shape.spread(array.ndim)
     assert spread
-    wanted = [Size(-1, count, name) for name, count in spread[1].items()]
+    wanted = [SizeTest(-1, count, name) for name, count in spread[1].items()]
     for place, (axis, size) in enumerate(zip(spread[0], array.shape, strict=True)):
         if axis.name and not (axis.may_be_one and size == 1):
-            wanted.append(Size(place, 0, axis.name))
+            wanted.append(SizeTest(place, 0, axis.name))
         elif not axis.is_free:
-            wanted.append(Size(place, size))
+            wanted.append(SizeTest(place, size))
             # A formula is not worked out again: its names must be as they are now.
-            wanted += [Size(-1, sizes.get(it, (-1,))[0], it) for it in names_in(axis.formula)]
+            wanted += [SizeTest(-1, sizes.get(it, (-1,))[0], it) for it in names_in(axis.formula)]
     return type(array.dtype), array.ndim, *wanted

@@ -48,7 +48,7 @@ def _spellings(*names: str) -> tuple[Any, ...]:
 _QUALIFIERS = "Annotated", "ClassVar", "Final", "NotRequired", "ReadOnly", "Required"
 _FINAL_TEXT = re.compile(r"""['"\s]*((\w+\.)*(Annotated|ClassVar)\[\s*)*(\w+\.)*Final\b""")
 
-_STAND_INS = "recursive.core.objects.directives"
+_DIRECTIVES = "recursive.core.objects.directives"
 """The module with the bases of marks, handles and scripted functions. Values arrive unwrapped."""
 
 _SUBSCRIPTED = re.compile(r"(\w+)\s*\[")
@@ -184,7 +184,7 @@ def _declare_class(cls: type, arguments: tuple[Any, ...], scope: HintScope) -> D
         return ArrayLike()
     if type(cls).__module__.startswith("jaxtyping."):
         return _declare_jaxtyping(cls)
-    if any(base.__module__ == _STAND_INS for base in cls.__mro__):
+    if any(base.__module__ == _DIRECTIVES for base in cls.__mro__):
         return InstanceOf(np.ndarray) if issubclass(cls, np.ndarray) else ANYTHING
     if getattr(cls, "_is_protocol", False) or "__required_keys__" in vars(cls):
         import typing_extensions  # late: it is slow to import

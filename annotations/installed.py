@@ -13,7 +13,7 @@ _SITES = ("site-packages", "dist-packages")
 
 
 def is_installed(namespace: Mapping[str, object]) -> bool:
-    """Of the module that has these globals."""
+    """Whether the module that has these globals is in an installed package."""
     name, file = namespace.get("__name__"), namespace.get("__file__")
     return type(name) is str and type(file) is str and package_path(name, file) is not None
 

@@ -29,18 +29,18 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
 }
 
 
-class Sizes(dict[Name, tuple[int, str]]):
+class NamedSizes(dict[Name, tuple[int, str]]):
     """The size that each name has been given so far, and by which argument."""
 
     argument = ""
 
-    def copy(self) -> Sizes:
-        made = Sizes(self)
+    def copy(self) -> NamedSizes:
+        made = NamedSizes(self)
         made.argument = self.argument
         return made
 
 
-class Axis(NamedTuple):
+class DeclaredAxis(NamedTuple):
     """With none of its first three fields, it has any size."""
 
     choices: tuple[int, ...] = ()
@@ -59,10 +59,10 @@ class Shape:
     text: str
 
     @cached_property
-    def axes(self) -> tuple[Axis, ...]:
+    def axes(self) -> tuple[DeclaredAxis, ...]:
         return tuple(map(_read_axis, self.text.split()))
 
-    def spread(self, rank: int) -> tuple[list[Axis], dict[Name, int]] | None:
+    def spread(self, rank: int) -> tuple[list[DeclaredAxis], dict[Name, int]] | None:
         """An axis for each of an array's, and how many its `*name` has. None for a wrong rank."""
         axes = list(self.axes)
         place = next((i for i, axis in enumerate(axes) if axis.is_variadic), None)
@@ -72,10 +72,12 @@ class Shape:
             return None
         many = axes[place]
         names = [(str(many.name), i - count) if many.name else None for i in range(count)]
-        axes[place : place + 1] = [Axis(name=name, may_be_one=many.may_be_one) for name in names]
+        axes[place : place + 1] = [
+            DeclaredAxis(name=name, may_be_one=many.may_be_one) for name in names
+        ]
         return axes, {many.name: count} if many.name and not many.may_be_one else {}
 
-    def objection(self, shape: Sequence[int], sizes: Sizes) -> str | None:
+    def objection(self, shape: Sequence[int], sizes: NamedSizes) -> str | None:
         """None if the shape fits, and then its names are in `sizes`. The text may be empty."""
         if (spread := self.spread(len(shape))) is None:
             return ""
@@ -100,18 +102,18 @@ class Shape:
         return f"({', '.join(words)}{',' * (len(words) == 1)})"
 
 
-def _read_axis(word: str) -> Axis:
+def _read_axis(word: str) -> DeclaredAxis:
     """What only a tree of arrays or the other arguments' values could tell is left free."""
     body = re.sub(f"^{_AXIS}", "", word)
     marks = word.removesuffix(body)
     is_variadic, may_be_one = "*" in marks or body == "...", "#" in marks
     if "?" in marks or not body or body.startswith(("_", "...")):
-        return Axis(is_variadic=is_variadic)
+        return DeclaredAxis(is_variadic=is_variadic)
     if body.isidentifier():
-        return Axis((), "*" * is_variadic + body, "", may_be_one, is_variadic)
+        return DeclaredAxis((), "*" * is_variadic + body, "", may_be_one, is_variadic)
     if re.fullmatch(r"\d{1,18}(\|\d{1,18})*", body):
-        return Axis(tuple(map(int, body.split("|"))), may_be_one=may_be_one)
-    return Axis(formula=body, may_be_one=may_be_one)
+        return DeclaredAxis(tuple(map(int, body.split("|"))), may_be_one=may_be_one)
+    return DeclaredAxis(formula=body, may_be_one=may_be_one)
 
 
 def _conflict(name: Name, size: int) -> str:

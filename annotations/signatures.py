@@ -21,7 +21,7 @@ from recursive.annotations.declared import (
 from recursive.annotations.hints import HintScope, declare
 from recursive.annotations.installed import is_installed
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.annotations.shapes import Sizes
+from recursive.annotations.shapes import NamedSizes
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Signature:
     """By parameter. For `*args` and `**kwargs`, the type of each item."""
     result: Declared
     function: FunctionType
-    """The one that has the annotations."""
+    """The function that has the annotations."""
 
     def fits(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         bound = bind(self.python, args, kwargs)
-        return bound is not None and not any(self.mismatches(bound.arguments, Sizes()))
+        return bound is not None and not any(self.mismatches(bound.arguments, NamedSizes()))
 
     def of_argument(self, name: str) -> Declared:
         """The type of all that a parameter receives."""
@@ -48,9 +48,9 @@ class Signature:
         return declared
 
     def mismatches(
-        self, arguments: Mapping[str, Any], sizes: Sizes
+        self, arguments: Mapping[str, Any], sizes: NamedSizes
     ) -> Iterator[tuple[str, Mismatch]]:
-        """Each with its parameter, whose own default always passes."""
+        """Each mismatch with its parameter's name. A parameter's own default always passes."""
         for name, value in arguments.items():
             if value is not self.python.parameters[name].default:
                 sizes.argument = name

@@ -123,7 +123,7 @@ class Callees:
             is_handle = issubclass(type(argument), directives.ScriptedObject)
             return argument.__target__ if is_handle else argument
         if role is Callback.ADDRESSED:
-            return directives.Identities.holder_of(argument)
+            return directives.HandleAddresses.holder_of(argument)
         if role is Callback.IN_LIST:
             is_list = type(argument) in (list, tuple)
             return (

@@ -28,7 +28,7 @@ class Rerouted(Hook):
     """The identity of its `ClassCache`."""
 
     def concerns(self, cls: type) -> bool:
-        if cls is defaultdict:  # whose factory is a stub or a library's
+        if cls is defaultdict:  # whose factory is a stub, a library's, or the host's own
             return False
         return self.hook.concerns(cls) and not _is_plain_class(cls, self.archive)
 

@@ -31,7 +31,7 @@ from typing import Any
 from recursive.annotations.declared import arrays_in
 from recursive.annotations.hints import HintScope
 from recursive.annotations.identity import Unique
-from recursive.annotations.shapes import Sizes
+from recursive.annotations.shapes import NamedSizes
 from recursive.annotations.signatures import read_signature
 from recursive.core.declarations import scope_of
 from recursive.core.declarations.declared_checks import DeclaredChecks, check_declared
@@ -89,7 +89,7 @@ class Checker(Unique):
         return {
             name: default
             for name, default in defaults.items()
-            if default is not _OMITTED and self.checks.mismatch(stated[name], default, Sizes())
+            if default is not _OMITTED and self.checks.mismatch(stated[name], default, NamedSizes())
         }
 
     def _passes_defaults(self) -> bool:
@@ -100,7 +100,7 @@ class Checker(Unique):
             or it.kind is it.KEYWORD_ONLY  # whose default can change in place
             or it.default is None  # which the declared type takes, whatever the annotation says
             or any(arrays_in(signature.declared[name]))
-            or self.checks.mismatch(signature.declared[name], it.default, Sizes())
+            or self.checks.mismatch(signature.declared[name], it.default, NamedSizes())
             for name, it in signature.python.parameters.items()
             if it.default is not it.empty
         )
@@ -124,7 +124,7 @@ class Checker(Unique):
     def _without_defaults(
         self, args: Args, kwargs: Mapping[str, Any]
     ) -> tuple[Args, Mapping[str, Any]]:
-        """An entry passes them all on, but a checker tests only what its caller has passed."""
+        """An entry fills in every default, but a checker tests only what its caller passed."""
         code, defaults = self._function.__code__, self._function.__defaults__ or ()
         if by_keyword := self._function.__kwdefaults__:
             kwargs = {k: it for k, it in kwargs.items() if it is not by_keyword.get(k, _NO_RESULT)}

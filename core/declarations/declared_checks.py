@@ -1,4 +1,4 @@
-"""A type checker's checks as declared types tell them, which is how loaded code keeps them.
+"""A type checker's checks in terms of declared types, which is how loaded code keeps them.
 
 They differ from those of a call from Python. A NumPy scalar is no Python number, only the first
 item of a container is tried, and a record goes by its class.
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, cast
 from recursive.annotations import declared as types
 from recursive.annotations.declared import Declared, Mismatch
 from recursive.annotations.hints import HintScope
-from recursive.annotations.shapes import Sizes
+from recursive.annotations.shapes import NamedSizes
 from recursive.annotations.signatures import Signature, bind, read_signature
 from recursive.core.objects.instances import SCALARS
 from recursive.core.objects.stored import stored_in
@@ -36,7 +36,7 @@ class DeclaredChecks(NamedTuple):
         return _TOWER.get(cls, (cls,)) if self.takes_ints else (cls,)
 
     def values_in(self, arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-        """Each with its parameter. `*args` and `**kwargs` give their items."""
+        """Each value with its parameter's name. `*args` and `**kwargs` give their items."""
         for name, given in arguments.items():
             kind = self.signature.python.parameters[name].kind
             if kind is Parameter.VAR_KEYWORD:
@@ -46,7 +46,7 @@ class DeclaredChecks(NamedTuple):
             else:
                 yield name, given
 
-    def mismatch(self, declared: Declared, value: Any, sizes: Sizes) -> Mismatch | None:
+    def mismatch(self, declared: Declared, value: Any, sizes: NamedSizes) -> Mismatch | None:
         parts: Iterable[tuple[Declared, Any]] = ()
         match declared:
             case types.AnyOf(members):
@@ -74,7 +74,7 @@ class DeclaredChecks(NamedTuple):
             return None
         return Mismatch(declared, value)
 
-    def _takes(self, member: Declared, value: Any, sizes: Sizes) -> bool:
+    def _takes(self, member: Declared, value: Any, sizes: NamedSizes) -> bool:
         if fits := not self.mismatch(member, value, trial := sizes.copy()):
             sizes.update(trial)
         return fits
@@ -90,7 +90,7 @@ def check_declared(
     **kwargs: Any,
 ) -> None:
     """What loaded code calls before `fn`, and again with its one result."""
-    signature, sizes = stored_signature(fn), Sizes()
+    signature, sizes = stored_signature(fn), NamedSizes()
     checks, parameters = (
         DeclaredChecks(signature, takes_ints, shares_axes),
         signature.python.parameters,

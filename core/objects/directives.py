@@ -83,7 +83,7 @@ class ScriptedObject:
     """These two hold shortcuts by name: see `core/backends/cpython/shortcuts.py`."""
 
 
-class Identities:
+class HandleAddresses:
     """`recursive/binding/addresses.py` says whose `id` stands for an object's in compiled code."""
 
     holder_of: ClassVar[Callable[[object], object]] = lambda value: value

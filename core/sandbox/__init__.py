@@ -7,13 +7,13 @@ hand to a library. `names.py` and `members.py` list what it may obtain.
 from collections.abc import Iterable
 
 from recursive.core.sandbox import arrays, copying, reflection, settings
-from recursive.core.sandbox.guards import GuardTable
+from recursive.core.sandbox.guards import GuardRegistry
 from recursive.core.sandbox.proxies import Forbidden
 from recursive.core.sandbox.sandbox import Sandbox
 
 __all__ = ["Forbidden", "Sandbox", "new_sandbox"]
 
-_GUARDS = GuardTable(arrays.GUARDS, copying.GUARDS, reflection.GUARDS, settings.GUARDS)
+_GUARDS = GuardRegistry(arrays.GUARDS, copying.GUARDS, reflection.GUARDS, settings.GUARDS)
 
 
 def new_sandbox(allow: Iterable[str] = ()) -> Sandbox:

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from recursive.core.objects.stored import unguarded
-from recursive.core.sandbox.guards import GuardTable
+from recursive.core.sandbox.guards import GuardRegistry
 from recursive.core.sandbox.names import listed_name
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
 
-GUARDS = GuardTable()
+GUARDS = GuardRegistry()
 
 VIEW = "view"
 _NEVER_CALLED = (bool, dict, float, int, list, str, tuple, type(None), np.ndarray)

@@ -42,7 +42,7 @@ class ClassTests:
         self._emitter, self._is_clear, self._accesses = emitter, is_clear, accesses
         self._clearances: dict[frozenset[Access], Clearance] = {}
         self._flags: dict[Value, tuple[str, frozenset[Access]]] = {}
-        """The variable that says that some accesses to a value need no check, and those."""
+        """For a value: a flag that is true if it is cleared, and the accesses that this covers."""
 
     def set_flags(self, values: Iterable[Value], place: Node) -> None:
         """Test each of these new values now, if several uses or a loop would do so later."""

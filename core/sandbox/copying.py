@@ -20,12 +20,12 @@ import numpy as np
 
 from recursive.core.objects.mro import ABSENT, class_member
 from recursive.core.sandbox import members
-from recursive.core.sandbox.guards import GuardTable
+from recursive.core.sandbox.guards import GuardRegistry
 from recursive.core.sandbox.names import home_of, is_own, referent
 from recursive.core.sandbox.proxies import Forbidden, Namespace, Proxy, exact
 from recursive.core.sandbox.sandbox import Sandbox
 
-GUARDS = GuardTable()
+GUARDS = GuardRegistry()
 
 _ATOMS = (bool, bytes, complex, float, int, range, str, types.NoneType, types.EllipsisType)
 _SHARED = (

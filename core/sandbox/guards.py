@@ -30,10 +30,10 @@ class _MemberGuards(dict[tuple[type | str, str], Check]):
         return next((self[key] for key in keys if key in self), None)
 
 
-class GuardTable:
-    """Each file of guards declares a table of its own, and a sandbox is handed their union."""
+class GuardRegistry:
+    """Each file of guards declares a registry of its own, and a sandbox is handed their union."""
 
-    def __init__(self, *parts: GuardTable) -> None:
+    def __init__(self, *parts: GuardRegistry) -> None:
         self._functions: dict[str, Check] = {}
         self.member = _MemberGuards()
         """Declares the guard of methods."""

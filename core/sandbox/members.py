@@ -273,7 +273,7 @@ def is_writable(cls: type, name: str) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def reads_attributes(template: str) -> bool:
-    """Whether `str.format` would."""
+    """Whether `str.format` would read an attribute for this text."""
     return any(
         "." in (field or "") or reads_attributes(spec or "")
         for _, field, spec, _ in string.Formatter().parse(template)

@@ -16,12 +16,12 @@ from recursive.core.objects.introspection import is_class
 from recursive.core.objects.mro import ABSENT
 from recursive.core.objects.stored import unguarded
 from recursive.core.sandbox import members
-from recursive.core.sandbox.guards import GuardTable
+from recursive.core.sandbox.guards import GuardRegistry
 from recursive.core.sandbox.names import is_own
 from recursive.core.sandbox.proxies import Forbidden, Guarded, Namespace, exact
 from recursive.core.sandbox.sandbox import Sandbox
 
-GUARDS = GuardTable()
+GUARDS = GuardRegistry()
 
 # Attributes by name
 

@@ -25,7 +25,7 @@ from recursive.core.sandbox import classes, members, names
 from recursive.core.sandbox.arrays import Masking
 from recursive.core.sandbox.attributes import AttributePolicy
 from recursive.core.sandbox.emitter import ConfinedEmitter
-from recursive.core.sandbox.guards import GuardTable
+from recursive.core.sandbox.guards import GuardRegistry
 from recursive.core.sandbox.members import is_special
 from recursive.core.sandbox.names import SAFE, home_of, is_loaded, is_own, is_within, listed_name
 from recursive.core.sandbox.proxies import Forbidden, GuardedClass, Inert, Proxy, Stream
@@ -52,7 +52,7 @@ class Sandbox:
     check_class, check_member_names = classes.check, classes.check_names
     check_dataclass, metaclass_with_hook = classes.check_dataclass, classes.metaclass_with_hook
 
-    def __init__(self, guards: GuardTable, allow: Iterable[str]) -> None:
+    def __init__(self, guards: GuardRegistry, allow: Iterable[str]) -> None:
         self.guards, self.is_open = guards, allow is self.EVERYTHING
         self.allow = frozenset([allow] if isinstance(allow, str) else allow)
         self.attributes, self.masking = AttributePolicy(self), Masking(self)
@@ -262,7 +262,7 @@ def _is_of_cython(cls: type) -> bool:
     return not is_python_class(cls) and cls.__name__ in _CYTHON_FUNCTIONS
 
 
-def _is_product(value: Any, guards: GuardTable) -> bool:
+def _is_product(value: Any, guards: GuardRegistry) -> bool:
     """Whether a callable is a closure or a bound method, and so came from a permitted object."""
     if type(value) is FunctionType:
         return "<locals>" in value.__code__.co_qualname and not listed_name(value)

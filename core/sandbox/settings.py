@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recursive.core.sandbox.guards import GuardTable
+from recursive.core.sandbox.guards import GuardRegistry
 from recursive.core.sandbox.proxies import Forbidden
 
 if TYPE_CHECKING:
     from recursive.core.sandbox.sandbox import Sandbox
 
-GUARDS = GuardTable()
+GUARDS = GuardRegistry()
 
 SWITCHES = frozenset(["__enter__", "catch_warnings", "set_printoptions", "setbufsize", "seterr"])
 """Code that names none of these, and yields in no `with`, leaves the settings as it found them."""

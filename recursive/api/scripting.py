@@ -241,7 +241,7 @@ def _script_class(cls: type, options: Options, methods: list[str], examples: Any
 
 
 def _entries(model: object, methods: list[str]) -> list[str]:
-    """A `@script` class that names none has its public methods that are compiled."""
+    """Those that a `@script` class names, or else its compiled public methods."""
     if not (scripted_class := in_place.scripted_class(cls := type(model))):
         return entries_of(model, methods)
     named = entries_of(model, [*methods, *scripted_class.entries])

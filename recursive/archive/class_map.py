@@ -14,7 +14,7 @@ import numpy as np
 
 from recursive.annotations.declared import InstanceOf, Mismatch, Mismatches
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.annotations.shapes import Sizes
+from recursive.annotations.shapes import NamedSizes
 from recursive.core.analysis.mentions import with_module_members
 from recursive.core.analysis.mutators import CHANGING_MEMBERS
 from recursive.core.objects.directives import Scripted
@@ -55,7 +55,7 @@ def full_name(cls: type) -> tuple[str, str]:
 class InstanceOfRemade(InstanceOf):
     """A remade class, as a declared type. An instance of the original passes too."""
 
-    def mismatches(self, value: Any, sizes: Sizes) -> Mismatches:
+    def mismatches(self, value: Any, sizes: NamedSizes) -> Mismatches:
         if full_name(self.cls) not in map(full_name, type(value).__mro__):
             yield Mismatch(self, value)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from recursive.convert.surroundings import Surroundings
 from recursive.core.analysis.mentions import mentions_of
-from recursive.core.objects.directives import Identities, is_ignored
+from recursive.core.objects.directives import HandleAddresses, is_ignored
 from recursive.core.objects.introspection import is_class
 from recursive.core.objects.libraries import CACHE_WRAPPER
 from recursive.core.objects.mro import class_member
@@ -31,7 +31,7 @@ def _holder_of(value: object) -> object:
     return record.session.addresses.holder_of(record) if record else value
 
 
-Identities.holder_of = _holder_of
+HandleAddresses.holder_of = _holder_of
 
 
 class Addresses:

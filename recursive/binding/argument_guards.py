@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from recursive.annotations.guards import Unguardable, guard_for, same_as
-from recursive.annotations.shapes import Sizes
+from recursive.annotations.shapes import NamedSizes
 from recursive.annotations.signatures import Signature
 from recursive.core.backends.cpython.entry_points.storage import load_or_emit
 from recursive.core.backends.cpython.guards.table import GuardTable
@@ -27,7 +27,7 @@ class ArgumentGuards:
             "fits", (self._table.address, self._table), takes_keywords=False
         )
 
-    def learn(self, arguments: Mapping[str, Any], sizes: Sizes) -> None:
+    def learn(self, arguments: Mapping[str, Any], sizes: NamedSizes) -> None:
         for index, name in enumerate(self._guarded):
             if (value := arguments[name]) is self._signature.python.parameters[name].default:
                 self._table.add(index, same_as(value))

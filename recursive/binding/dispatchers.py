@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from recursive.annotations.declared import ANYTHING
 from recursive.annotations.lazy_dataclasses import dataclass
-from recursive.annotations.shapes import Sizes
+from recursive.annotations.shapes import NamedSizes
 from recursive.annotations.signatures import is_enforced
 from recursive.binding.wrappers import CALLEE, Expectation, make_wrapper
 from recursive.core.backends.cpython.entry_points.trampolines import VARIADIC, Expected, Trampoline
@@ -159,7 +159,7 @@ class Dispatcher:
             self.trampoline.aim(entry.cache, entry.cells, expected, kinds, matcher)
 
     def _may_pack(self, variadic: list[str]) -> bool:
-        """The trampoline holds no surplus argument to an annotation."""
+        """Only if `*args` and `**kwargs` need no check, since the trampoline makes none."""
         expected = (self._expected[name] for name in variadic)
         is_checked = any(it.is_guarded or not it.is_sure_of(object) for it in expected)
         return bool(self.trampoline and self.trampoline.packs) and not is_checked
@@ -256,8 +256,8 @@ class Dispatcher:
         return self._called[name]
 
     def _check(self, *values: Any) -> None:
-        """Hold the value of each parameter to its annotation, and let the like pass from now on."""
-        signature, sizes = self.signature, Sizes()
+        """Check each argument against its annotation, and learn guards for later calls."""
+        signature, sizes = self.signature, NamedSizes()
         arguments = dict(zip(self._expected, values, strict=True))
         receiver = arguments.pop(next(iter(arguments))) if self._has_receiver else None
         refuse(
@@ -268,7 +268,7 @@ class Dispatcher:
             self._learn(arguments, sizes)
         self._has_passed = True  # the first result does not wait for the code that tries guards
 
-    def _learn(self, arguments: dict[str, Any], sizes: Sizes) -> None:
+    def _learn(self, arguments: dict[str, Any], sizes: NamedSizes) -> None:
         if not self._guards:
             from recursive.binding.argument_guards import ArgumentGuards
 
@@ -294,7 +294,7 @@ class Dispatcher:
 
 
 def _only_handle_calls(value: Any) -> bool:
-    """As when its object has a `forward` and no `__call__`."""
+    """Whether only the handle is callable: its object has a `forward` and no `__call__`."""
     return issubclass(type(value), Handle) and callable(value) and not callable(value.__target__)
 
 

@@ -194,11 +194,11 @@ class Session:
                 self.keep(handle)
         return handle
 
-    def keep(self, stand_in: object) -> None:
+    def keep(self, exposed: object) -> None:
         """Keep a handle or a view, so that the next read gives the same one, and quickly."""
         if (cache := self._cache()) is None:
             self._cache = ref(cache := _Cache())
-        cache.held[id(stand_in)] = stand_in
+        cache.held[id(exposed)] = exposed
 
     def expect_replacements(self) -> None:
         """From now on, let no handle or view keep a submodule past the next collection."""

@@ -20,7 +20,7 @@ from recursive.core.backends.onnx.boundary import NEXT, Translation, argument_ty
 from recursive.core.backends.onnx.exporter import translate
 from recursive.core.backends.onnx.outside import Interface
 from recursive.core.backends.onnx.state_types import dense
-from recursive.core.backends.onnx.values import Refusal
+from recursive.core.backends.onnx.values import Inexpressible
 from recursive.core.support.errors import ArgumentError, CompileError, ExportError
 from recursive.core.support.files import replacing
 from recursive.exporting.examples import examples_of, state_paths
@@ -57,7 +57,7 @@ def export(
             raise ExportError(headline, translation)
         _label(translation, labels)
         _write(translation, example.name, file, path, external_data)
-    except Refusal as error:
+    except Inexpressible as error:
         raise ExportError(headline, [error.at(example.graph.span)]) from None
     except RecursionError:
         reason = "an argument is nested too deeply"

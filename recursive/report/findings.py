@@ -9,8 +9,8 @@ from typing import Literal
 
 from recursive.core.drawing.steps import Kernel, SourcePlace, Step
 
-Mark = Literal["native", "later", "numpy"]
-MEANINGS: dict[Mark, str] = {
+LineMark = Literal["native", "later", "numpy"]
+MEANINGS: dict[LineMark, str] = {
     "native": "compiled to machine code",
     "later": "uses what NumPy gives, and is compiled for those values if it can be",
     "numpy": "runs through Python and NumPy",
@@ -26,7 +26,7 @@ REGIONS = (
 class Line:
     number: int
     text: str
-    mark: Mark | None
+    mark: LineMark | None
     """None where there is no code, or it is not reached, or only on the way to an exception."""
 
 
@@ -94,6 +94,6 @@ class Findings:
     def obstacles_at(self, file: str, line: int) -> list[Obstacle]:
         return [it for it in self.obstacles if (it.place.file, it.place.line) == (file, line)]
 
-    def marks(self) -> list[Mark]:
+    def marks(self) -> list[LineMark]:
         used = {line.mark for listing in self.functions for line in listing.lines}
         return [mark for mark in MEANINGS if mark in used]

@@ -19,7 +19,7 @@ from recursive.core.specialise.patterns import JoinFailure
 from recursive.core.specialise.specialiser import Specialised
 from recursive.core.specialise.symbols import Known, Symbol, class_of, is_tuple, scalar_type
 from recursive.core.support.line_marks import SourceLine
-from recursive.report.findings import MEANINGS, Line, Listing, Mark, TimedLine
+from recursive.report.findings import MEANINGS, Line, LineMark, Listing, TimedLine
 
 _NO_WORK = (control.CONSTANT, control.CONTINUE, control.BREAK, control.RAISE)
 """Their spans may be those of a whole loop or function, and they say nothing of their lines."""
@@ -32,7 +32,7 @@ def list_functions(
     result: Specialised, hidden: Sequence[GraphBreak], is_compiled: bool
 ) -> list[Listing]:
     """In the order in which they are first called. A nested function is part of its outer one."""
-    marks: dict[tuple[str, int], Mark] = {}
+    marks: dict[tuple[str, int], LineMark] = {}
     for span, mark in _marks(result, hidden):
         key = span.source.path, span.line
         worst = max(marks.get(key, mark), mark, key=[*MEANINGS].index)
@@ -72,7 +72,7 @@ def with_shares(listings: Sequence[Listing], shares: Mapping[SourceLine, float])
     return timed + [Listing("Other lines", path, lines, {}) for path, lines in others.items()]
 
 
-def _marks(result: Specialised, hidden: Sequence[GraphBreak]) -> Iterator[tuple[Span, Mark]]:
+def _marks(result: Specialised, hidden: Sequence[GraphBreak]) -> Iterator[tuple[Span, LineMark]]:
     residual = _residual(result)
     for visit in result.visits:
         if visit.node.op in _NO_WORK or _is_implicit_return(visit):

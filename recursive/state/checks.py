@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recursive.annotations.declared import Declared, Mismatch, arrays_in, describe, optional
-from recursive.annotations.shapes import Sizes
+from recursive.annotations.shapes import NamedSizes
 from recursive.core.declarations import constants_of, declared_attributes
 from recursive.core.objects.directives import Scripted
 from recursive.core.objects.instances import SCALARS, attributes, is_module_class, with_nested
@@ -86,7 +86,7 @@ def first_violations(record: ModuleRecord[Owner]) -> Iterator[Violation]:
 def _violations(
     record: ModuleRecord[Owner], name: str, declared: Declared, value: Any
 ) -> Iterator[Violation]:
-    for mismatch in declared.mismatches(value, Sizes()):
+    for mismatch in declared.mismatches(value, NamedSizes()):
         yield Violation(mismatch, f"{record.place}.{name}", type(record.target), name)
 
 

@@ -23,7 +23,7 @@ from recursive import ArgumentError, Parameter, script
 from recursive.annotations.declared import ArrayOf
 from recursive.annotations.guards import guard_for
 from recursive.annotations.hints import HintScope, declare
-from recursive.annotations.shapes import Shape, Sizes
+from recursive.annotations.shapes import NamedSizes, Shape
 from recursive.annotations.signatures import Signature
 
 if TYPE_CHECKING:
@@ -292,7 +292,7 @@ def test_message_tells_classes_of_one_name_apart():
 
 
 def test_named_tuple_is_guarded_as_a_sequence():
-    guard = guard_for(declare(Sequence[float], HintScope()), Pair(1.0, 2.0), Sizes())
+    guard = guard_for(declare(Sequence[float], HintScope()), Pair(1.0, 2.0), NamedSizes())
     assert (guard.test.name, guard.cls) == ("TUPLE", Pair)
 
 

@@ -24,10 +24,10 @@ from recursive.core.backends.onnx.values import (
     CellContents,
     Choice,
     Group,
+    Inexpressible,
     Item,
     List,
     Object,
-    Refusal,
     Series,
     View,
     as_tensor,
@@ -66,7 +66,7 @@ class Translation:
 
 
 @dataclass(frozen=True)
-class Trial:
+class LooseTranslation:
     """A translation whose state need not keep its type, and which so makes no model."""
 
     graph: ModelBuilder
@@ -135,39 +135,41 @@ class Boundary:
                     unread |= {k: v for k, v in _unpacked(after).items() if _is_numeric(v)}
                 else:
                     self._add_state(model, root, after, outcome)
-            except Refusal as refusal:
+            except Inexpressible as refusal:
                 self.refusals.append(refusal.at(spans[root]))
         written = _changing("an argument", self._on_entry, arguments)
         for name, leaf in [*(x for x in written if x[1] != self._on_entry[x[0]]), *unread.items()]:
             model.outputs[name + NEXT] = _tensor_of(flow, name, leaf)
         self._refuse_shared_memory()
         if self._shared_containers and outside.changes_replaced_state:
-            raise Refusal(f"`{self._shared_containers[0]}` may change, and has another name too")
+            raise Inexpressible(
+                f"`{self._shared_containers[0]}` may change, and has another name too"
+            )
         if not (model.outputs or self.refusals):
-            raise Refusal("this gives no numbers and writes none, and an ONNX model must")
+            raise Inexpressible("this gives no numbers and writes none, and an ONNX model must")
         for name, output in model.outputs.items():
             model.outputs[name] = _after_check(flow.graph, as_tensor(checked), output)
         return model
 
-    def close_trial(self, outcome: Item) -> Trial:
+    def close_loosely(self, outcome: Item) -> LooseTranslation:
         returned, _, *state, _ = parts_of(outcome)
         dtypes = {name: _array_dtypes(leaf) for name, leaf in _unpacked(returned).items()}
         results = [it for it in within(outcome) if isinstance(it, Tensor)]
-        trial = Trial(self.flow.graph, results, dtypes, {})
+        loose = LooseTranslation(self.flow.graph, results, dtypes, {})
         for name, leaf in (pair for packed in state for pair in _unpacked(packed).items()):
             if name in self._interface.later:
                 tensor, example = self.outside.inputs[name]
                 comes_back = any(it.dtype == tensor.dtype for it in self._interface.later[name])
                 if not (np.any(example) or comes_back):
-                    trial.zeros[tensor] = [it for _, it in _forms(leaf) if it.dtype == tensor.dtype]
-        return trial
+                    loose.zeros[tensor] = [it for _, it in _forms(leaf) if it.dtype == tensor.dtype]
+        return loose
 
     def _refuse_mixed_dtypes(self, name: str, result: Item) -> None:
         """Noted and not raised, since the state that it comes from may yet settle on one dtype."""
         if len(dtypes := sorted(map(str, _array_dtypes(result)))) > 1:
             reason = f"`{name}` is an array of {' or '.join(dtypes)}, depending on the data"
             hint = "give it one dtype, with `astype`"
-            self.refusals.append(Refusal(reason, hint).at(self.flow.graph.span))
+            self.refusals.append(Inexpressible(reason, hint).at(self.flow.graph.span))
 
     def _add_state(self, model: Translation, root: str, after: Item, outcome: Item) -> None:
         before = _unpacked(_Flattener(self).one(self._held(root), root))
@@ -191,7 +193,7 @@ class Boundary:
         for (array, own, _), (_, later) in itertools.product(written, _forms(after)):
             if own == name and array.dtype.kind != later.dtype.kind:
                 reason = f"`{name}` is written in place as {array.dtype}, and becomes {later.dtype}"
-                raise Refusal(reason, ONE_TYPE)
+                raise Inexpressible(reason, ONE_TYPE)
 
     def _refuse_shared_memory(self) -> None:
         """Inputs never share memory, so none that is written in place may, now or later."""
@@ -266,10 +268,10 @@ def _tensor_of(flow: OnnxControlFlow, name: str, leaf: Item) -> Tensor:
     """A number whose type depends on the path gets one that holds them all."""
     if not _is_numeric(leaf):
         found = " or ".join(dict.fromkeys(map(_described, options_of(leaf))))
-        raise Refusal(f"`{name}` is {found}, but ONNX gives only numbers and arrays")
+        raise Inexpressible(f"`{name}` is {found}, but ONNX gives only numbers and arrays")
     tensors = [tensor for _, tensor in _forms(leaf)]
     if len({(tensor.rank, tensor.is_sequence) for tensor in tensors}) > 1:
-        raise Refusal(f"how many axes `{name}` has depends on the data")
+        raise Inexpressible(f"how many axes `{name}` has depends on the data")
     dtype = np.result_type(*(tensor.dtype for tensor in tensors))
     held = each(leaf, lambda option: option.parts[0])
     return as_tensor(flow.switch(held, lambda tensor: _cast_exactly(flow.graph, tensor, dtype)))
@@ -307,7 +309,7 @@ def _unpacked(packed: Item) -> Leaves:
         return dict(zip(packed.kind, packed.parts, strict=True))
     names = [set(_unpacked(option)) for option in options_of(packed)]
     odd = min(set.union(*names) - set.intersection(*names), default="each part")
-    raise Refusal(f"whether there is `{odd}` depends on the data, and in ONNX it cannot")
+    raise Inexpressible(f"whether there is `{odd}` depends on the data, and in ONNX it cannot")
 
 
 def _is_numeric(leaf: Item) -> bool:
@@ -349,14 +351,14 @@ def _changing(root: str, before: Leaves, packed: Item) -> Iterator[tuple[str, It
     if before.keys() != after.keys():
         is_new = bool(before) and not any(map(_is_numeric, before.values()))
         hint = UNSETTLED if is_new else "keep it in an array"
-        raise Refusal(f"`{root}` grows or changes its form, and in ONNX it cannot", hint)
+        raise Inexpressible(f"`{root}` grows or changes its form, and in ONNX it cannot", hint)
     for name, old in before.items():
         new = after[name]
         if _is_numeric(old):
             yield name, new
         elif not _is_same_constant(old, new):
             reason = f"`{name}` is {_described(old)} and changes, but only numbers and arrays can"
-            raise Refusal(reason, None if isinstance(new, Object) else UNSETTLED)
+            raise Inexpressible(reason, None if isinstance(new, Object) else UNSETTLED)
 
 
 def _is_same_constant(a: Item, b: Item) -> bool:

@@ -18,7 +18,7 @@ from recursive.core.backends.onnx.boundary import Boundary, Translation
 from recursive.core.backends.onnx.builder import ModelBuilder
 from recursive.core.backends.onnx.outside import Interface
 from recursive.core.backends.onnx.translator import DRAWS, OUTPUTS, Translator, lack
-from recursive.core.backends.onnx.values import STALE, Item, Raises, Refusal
+from recursive.core.backends.onnx.values import STALE, Inexpressible, Item, Raises
 from recursive.core.backends.onnx.widening import (
     Types,
     changed_answers,
@@ -90,8 +90,8 @@ def _settle(specialise: Specialise, interface: Interface, unrolls: bool) -> Outc
             if (narrow := specialise_as(narrower)).graph_breaks:
                 return _obstacles(narrow)
             other, typed = replace(interface, types=narrower), _legalised(narrow.graph)
-            trial = _attempt(typed, set(), other, by_reference, Boundary.close_trial)
-            errors = errors or (trial if isinstance(trial, list) else changed_results(model, trial))
+            loose = _attempt(typed, set(), other, by_reference, Boundary.close_loosely)
+            errors = errors or (loose if isinstance(loose, list) else changed_results(model, loose))
         return errors
 
     by_reference, types, specialised = False, interface.types, None
@@ -168,7 +168,7 @@ def _attempt(
         places += [CompileError(it, *_UNHANDLED) for it in {*boundary.flow.may_raise} & handled]
         model = places or close(boundary, *outcome.parts)
         return places or model
-    except Refusal as refusal:
+    except Inexpressible as refusal:
         return [*places, refusal.at(graph.span)]
     except Raises:
         return places or [CompileError(graph.span, "this raises an exception for these arguments")]

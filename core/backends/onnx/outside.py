@@ -15,7 +15,7 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.annotations.types import Array, Scalar, Type
 from recursive.annotations.values import type_of
 from recursive.core.backends.onnx.builder import ModelBuilder, TensorType
-from recursive.core.backends.onnx.values import Cell, Group, Item, List, Object, Refusal, View
+from recursive.core.backends.onnx.values import Cell, Group, Inexpressible, Item, List, Object, View
 from recursive.core.base import profile
 from recursive.core.ir import Span
 from recursive.core.library import shipped_numpy as np
@@ -166,10 +166,12 @@ class Outside:
         self.changes_replaced_state |= cell in self._replaceable
         if place := self._places.get(cell):
             if place.name is None:
-                raise Refusal("this writes something that is neither an argument nor in the module")
+                raise Inexpressible(
+                    "this writes something that is neither an argument nor in the module"
+                )
             key = id(place.owner), place.key
             if key not in self._written and key in self._learned:
-                raise Refusal(f"`{place.name}` is replaced, and also written by another name")
+                raise Inexpressible(f"`{place.name}` is replaced, and also written by another name")
             self.interface.written.setdefault(key, (place, self._graph.span))
 
     def home_of(self, container: Item) -> str | None:
@@ -193,14 +195,18 @@ class Outside:
             role = Role.CONSTANT
         if role is Role.ARGUMENT:
             if (other := self._containers.setdefault(id(value), name)) != name:
-                raise Refusal(f"`{name}` is the same object as `{other}`", "give each its own copy")
+                raise Inexpressible(
+                    f"`{name}` is the same object as `{other}`", "give each its own copy"
+                )
             return self._mutable(value, name, role)
         if id(value) not in self._shared:
             usual = self._usual_name(value) if role is Role.CONSTANT else None
             name = name if usual is None else usual
             self._shared[id(value)] = value, role, self._mutable(value, name, role)
         elif Role.STATE in (role, self._shared[id(value)][1]):
-            raise Refusal(f"`{name}` is also in the state by another name, and one is replaced")
+            raise Inexpressible(
+                f"`{name}` is also in the state by another name, and one is replaced"
+            )
         return self._shared[id(value)][2]
 
     def _usual_name(self, value: object) -> str | None:
@@ -269,7 +275,7 @@ class Outside:
     def _input(self, name: str | None, example: Any, type: Type) -> Tensor:
         assert name and isinstance(type, Array | Scalar)
         if name in self.inputs:
-            raise Refusal(f"two inputs would have the name `{name}`")
+            raise Inexpressible(f"two inputs would have the name `{name}`")
         slot = TensorType(type.dtype, type.shape if isinstance(type, Array) else ())
         self.inputs[name] = self._graph.input(name, slot), example
         return self.inputs[name][0]

@@ -21,10 +21,10 @@ from recursive.core.backends.onnx.schemas import SchemaBuilder, length_of, new_l
 from recursive.core.backends.onnx.values import (
     Cell,
     Group,
+    Inexpressible,
     Item,
     List,
     Object,
-    Refusal,
     Series,
     View,
     ViewStep,
@@ -55,12 +55,12 @@ def _class_of(item: Item) -> object:
 def _constant(item: Item) -> Any:
     if isinstance(item, Object) or (isinstance(item, Group) and item.origin is not None):
         return item.example if isinstance(item, Object) else item.origin
-    raise Refusal("ONNX cannot compute with this Python object")
+    raise Inexpressible("ONNX cannot compute with this Python object")
 
 
 def _object(item: Item) -> Object:
     if not isinstance(item, Object):
-        raise Refusal("ONNX cannot hold the attributes of this object")
+        raise Inexpressible("ONNX cannot hold the attributes of this object")
     return item
 
 
@@ -137,7 +137,7 @@ class Pointers:
                 return self._truth(node.op is objects.EQUAL and same_constant(a.example, b.example))
             elif _class_of(a) != _class_of(b) or (is_outside_list(a) and is_outside_list(b)):
                 return self._truth(False)
-            raise Refusal("ONNX cannot tell whether these are the same object")
+            raise Inexpressible("ONNX cannot tell whether these are the same object")
 
         return each(left, lambda a: each(right, lambda b: test(a, b)))
 
@@ -187,7 +187,9 @@ class Pointers:
         if function is np.may_share_memory:
             mask, target = (flow.memory.reach(cells_in(x)) for x in arguments)
             if mask & target:
-                raise Refusal("this mask may overlap the array that it is used to write", "copy it")
+                raise Inexpressible(
+                    "this mask may overlap the array that it is used to write", "copy it"
+                )
             return outside.wrap(False)
         if function is tuple.__new__:
             return Group(_constant(arguments[0]), self._items(arguments[1]))
@@ -202,7 +204,7 @@ class Pointers:
         if function in (operator.getitem, operator.mul):
             items = function(self._items(arguments[0]), self._known(arguments[1]))
             return new_list(self._graph, Group(list, items))
-        raise Refusal(f"ONNX has nothing like `{getattr(function, '__name__', function)}`")
+        raise Inexpressible(f"ONNX has nothing like `{getattr(function, '__name__', function)}`")
 
     def _rearrange(self, method: Any, arguments: Sequence[Item], target: List) -> None:
         items = self._items(target)
@@ -213,7 +215,7 @@ class Pointers:
     def _items(self, container: Item) -> tuple[Item, ...]:
         if isinstance(items := _contents(self._flow, container), Group):
             return items.parts
-        raise Refusal("in ONNX this needs a list whose length does not depend on the data")
+        raise Inexpressible("in ONNX this needs a list whose length does not depend on the data")
 
     def _known(self, operand: Item) -> Any:
         """A slice, or the count of a repetition."""
@@ -221,7 +223,7 @@ class Pointers:
             return _constant(operand)
         count = as_tensor(operand.parts[0]).known
         if count is None or count > _LONGEST_REPETITION:
-            raise Refusal("ONNX cannot make a list of this length", "use an array")
+            raise Inexpressible("ONNX cannot make a list of this length", "use an array")
         return count
 
 
@@ -229,7 +231,7 @@ def _contents(flow: OnnxControlFlow, container: Item) -> Group | Series:
     """Of a list or a tuple."""
     found = flow.load(container.cell) if isinstance(container, List) else container
     if not isinstance(found, Group | Series):
-        raise Refusal("ONNX cannot hold the items of this container")
+        raise Inexpressible("ONNX cannot hold the items of this container")
     return found
 
 
@@ -278,7 +280,9 @@ def as_sequence(flow: OnnxControlFlow, items: Series) -> Tensor:
     flow.memory.require_fresh(items.cell)
     cls, *kinds = SchemaBuilder(flow.graph, flow.switch).schema_of(items.samples).form
     if not (cls is View or (cls is Group and isinstance(kinds[0], Scalar))):
-        raise Refusal("a list whose length depends on the data must hold like numbers or arrays")
+        raise Inexpressible(
+            "a list whose length depends on the data must hold like numbers or arrays"
+        )
     return items.sequences[0]
 
 

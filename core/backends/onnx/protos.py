@@ -13,7 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from recursive.core.backends.onnx.builder import ModelBuilder, Operation, Subgraph
-from recursive.core.backends.onnx.values import Refusal
+from recursive.core.backends.onnx.values import Inexpressible
 from recursive.core.library import shipped_numpy as np
 from recursive.core.ops.onnx_tensors import Tensor
 from recursive.core.support.reachable import reachable
@@ -76,13 +76,13 @@ class ProtoWriter:
 
     def _check(self, model: onnx.ModelProto) -> None:
         """With inputs in place of the weights, which may be too large for the checker."""
-        trial = copy.deepcopy(model)
-        trial.graph.input.extend(_declared(self._names[x], x) for x in self.weights)
+        checked = copy.deepcopy(model)
+        checked.graph.input.extend(_declared(self._names[x], x) for x in self.weights)
         try:
-            onnx.checker.check_model(trial, full_check=True)
+            onnx.checker.check_model(checked, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             reason = f"the model would be invalid, which is a fault of the exporter: {error}"
-            raise Refusal(reason, span=self._graph.span) from error
+            raise Inexpressible(reason, span=self._graph.span) from error
 
     def _new_name(self) -> str:
         return f"%{next(self._numbers)}"
@@ -147,7 +147,7 @@ class ProtoWriter:
             elif isinstance(value, Subgraph):
                 if depth == _DEEPEST:
                     reason = f"ONNX cannot nest more than {_DEEPEST} branches and loops"
-                    raise Refusal(reason, span=node.span)
+                    raise Inexpressible(reason, span=node.span)
                 attributes[key] = self._subgraph(value, key, depth + 1)
         outputs = [self._names[tensor] for tensor in node.outputs]
         name = f"{os.path.basename(node.span.source.path)}:{node.span.line} {outputs[0]}"

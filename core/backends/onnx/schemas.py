@@ -20,10 +20,10 @@ from recursive.core.backends.onnx.values import (
     CellContents,
     Choice,
     Group,
+    Inexpressible,
     Item,
     List,
     Object,
-    Refusal,
     Series,
     View,
     as_tensor,
@@ -164,13 +164,15 @@ class SchemaBuilder:
         by_value = SchemaBuilder(graph, self.switch)
         item = by_value.schema_of(samples)
         if any(slot.is_sequence for slot in item.slots):
-            raise Refusal("ONNX has no lists of lists whose lengths depend on the data")
+            raise Inexpressible("ONNX has no lists of lists whose lengths depend on the data")
         columns = [replace(slot, is_sequence=True) for slot in item.slots]
 
         def sequences_of(items: Group | Series, memory: CellContents) -> Sequence[Tensor]:
             if isinstance(items, Series):
                 if not by_value.schema_of(items.samples).differs_only_in_sizes(item):
-                    raise Refusal("the items of this list have types that differ too much for ONNX")
+                    raise Inexpressible(
+                        "the items of this list have types that differ too much for ONNX"
+                    )
                 return items.sequences
             if not (rows := [by_value.flatten(item, x, memory) for x in items.parts]):
                 return [*map(graph.blank, columns)]

@@ -20,7 +20,7 @@ from recursive.annotations.types import FLOAT, INT, Array, DType, Scalar
 from recursive.annotations.values import type_of
 from recursive.core.backends.onnx import folding
 from recursive.core.backends.onnx.builder import ModelBuilder
-from recursive.core.backends.onnx.values import Refusal
+from recursive.core.backends.onnx.values import Inexpressible
 from recursive.core.library import shipped_numpy as np
 from recursive.core.ops.onnx_tensors import Tensor
 
@@ -49,12 +49,12 @@ def settled(
     type, later = type_of_form(kind, state), [*itertools.starmap(type_of_form, after)]
     for new in later:
         if not (wider := _common_type(type, new)):
-            raise Refusal(f"`{name}` changes from {type} to {new}", UNSETTLED)
+            raise Inexpressible(f"`{name}` changes from {type} to {new}", UNSETTLED)
         type = wider
     if type.dtype.kind in "iu" and type.dtype != INT.dtype:
         limits = np.iinfo(type.dtype)
         if INT in later or (isinstance(example, int) and not limits.min <= example <= limits.max):
-            raise Refusal(f"`{name}` is sometimes int and sometimes {type}", UNSETTLED)
+            raise Inexpressible(f"`{name}` is sometimes int and sometimes {type}", UNSETTLED)
     numbers = [tensor for found, tensor in after if found in _NUMBERS]
     if type.dtype.itemsize == 8 or type.dtype.kind == "b":
         is_exact = _holds(type.dtype, example)
@@ -70,7 +70,7 @@ def settled(
         is_exact = not numbers or _are_held(type.dtype, numbers)
     if not is_exact:
         reason = f"`{name}` is sometimes {type}, which cannot hold its other values"
-        raise Refusal(reason, ONE_TYPE)
+        raise Inexpressible(reason, ONE_TYPE)
     return type, later
 
 

@@ -20,8 +20,8 @@ from recursive.core.backends.onnx.values import (
     NOTHING,
     Choice,
     Group,
+    Inexpressible,
     Item,
-    Refusal,
     View,
     ViewStep,
     as_tensor,
@@ -132,7 +132,7 @@ class Translator:
                 result = handler(node, *operands)
         except NotImplementedError:
             self._refusals.append(lack(node))
-        except Refusal as refusal:
+        except Inexpressible as refusal:
             self._refusals.append(refusal.at(node.span))
         for value in node.results:
             self._items[value] = self._placeholder(value.type) if result is None else result

@@ -27,7 +27,7 @@ STALE = "this may have been written through another name, and ONNX cannot tell"
 _AT = Op("at", Effect.VIEWS, onnx=lambda graph, array, positions: array.ravel().take(positions))
 
 
-class Refusal(Exception):
+class Inexpressible(Exception):
     """ONNX cannot express this."""
 
     def __init__(self, reason: str, hint: str | None = None, span: Span | None = None) -> None:
@@ -248,7 +248,7 @@ class CellContents:
 
     def require_fresh(self, cell: Cell) -> None:
         if cell in self.stale:
-            raise Refusal(STALE, "copy the array where it is stored or passed on")
+            raise Inexpressible(STALE, "copy the array where it is stored or passed on")
 
     def written(self, cell: Cell, value: Item) -> CellContents:
         stale = self.stale | self.aliases.get(cell, frozenset())

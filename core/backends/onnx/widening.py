@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from recursive.annotations.types import Array, Scalar, Type
-from recursive.core.backends.onnx.boundary import Translation, Trial
+from recursive.core.backends.onnx.boundary import LooseTranslation, Translation
 from recursive.core.backends.onnx.builder import Operation
 from recursive.core.backends.onnx.outside import Interface
 from recursive.core.backends.onnx.state_types import ONE_TYPE, dense, sources_of
@@ -92,7 +92,7 @@ def _promotes_otherwise(actual: Array | Scalar, wide: Array | Scalar) -> bool:
     return actual.dtype != wide.dtype
 
 
-def changed_results(settled: Translation, narrow: Trial) -> list[CompileError]:
+def changed_results(settled: Translation, narrow: LooseTranslation) -> list[CompileError]:
     """Where the code rounds or wraps otherwise with the `narrow` types."""
     for name, dtypes in narrow.dtypes.items():
         if (

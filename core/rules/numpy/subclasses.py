@@ -285,7 +285,7 @@ class _StandIn(np.ndarray[Any, Any]):
             self.parent = getattr(source, "parent", None)
 
 
-def _stand_in(symbol: Built, probe: Any, position: int) -> Any:
+def _subclass_probe(symbol: Built, probe: Any, position: int) -> Any:
     if issubclass(cls := class_of(symbol), Marked):  # which is ours
         return probe.view(cls)
     if cls is np.memmap:
@@ -322,7 +322,9 @@ def _probe(
             if not isinstance(probe, np.ndarray):
                 return probe
             symbol = operands[position := len(arrays)]
-            arrays.append(_stand_in(symbol, probe, position) if is_subclassed(symbol) else probe)
+            arrays.append(
+                _subclass_probe(symbol, probe, position) if is_subclassed(symbol) else probe
+            )
             return arrays[-1]
 
         given, count = with_classes(probes), len(probes) - len(keywords)

@@ -150,7 +150,7 @@ class ScriptMember(FunctionMember, ScriptFunction):
         return (self.original if is_uncompiled else self.direct)(*args, **kwargs)
 
     def _compile_and_call(self, /, *args: Any, **kwargs: Any) -> Any:
-        """A refusal may be due to this one receiver, so it stands only if Python does better."""
+        """A refusal may be due to a bad receiver, so it lasts only if the plain call succeeds."""
         try:
             callee = self._compile(args[0] if self._bound and args else None)
             if callee is self.original:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Method(ScriptMember):
-    """The class gives the function as written, which libraries inspect and `pickle` can name."""
+    """A read from the class gives the written function, for `inspect` and `pickle`."""
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self.written if instance is None else MethodType(self, instance)
@@ -36,7 +36,7 @@ class Method(ScriptMember):
 
 
 class DecoratedMethod(Method):
-    """The class gives what `@script` made of the function."""
+    """A read from the class gives the function's `ScriptedDefinition`."""
 
     definition: ScriptedDefinition
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from recursive.annotations.guards import Test
-from recursive.core.backends.cpython.guards.table import MAX_NAMES, Word
+from recursive.core.backends.cpython.guards.table import MAX_NAMES, GuardWord
 from recursive.core.backends.llvm import abi, ir
 from recursive.core.backends.llvm.emit import (
     I32,
@@ -38,7 +38,7 @@ def emit() -> list[Linked]:
 
 class _Emitter(Builtin):
     def __init__(self) -> None:
-        super().__init__("fits", Word, takes_keywords=False)
+        super().__init__("fits", GuardWord, takes_keywords=False)
 
     def emit(self) -> list[Linked]:
         self.optimise_fully()
@@ -47,7 +47,7 @@ class _Emitter(Builtin):
         self._define("items_fit", 4, self._items_fit).attributes.add("noinline")
         self._define("parts_fit", 3, self._parts_fit).attributes.add("noinline")
         match = self._define("match", 2, self._match, is_internal=False)
-        table = self.call("PyLong_AsVoidPtr", tuple_item(self.object(Word), 0))
+        table = self.call("PyLong_AsVoidPtr", tuple_item(self.object(GuardWord), 0))
         fits = self._ask("match", table, self.arguments)
         self.give(self.retain(fits.choose(self.object(True), self.object(False))))
         return self.module.load(self.function, match, patience=0)  # no one counts calls of `match`
@@ -86,25 +86,25 @@ class _Emitter(Builtin):
         current = Local(first)
         with self.loop():
             self._require(~(guard := current.get()).is_null)
-            cls, test = (guard + Word.CLASS).load_pointer(), (guard + Word.TEST).load()
+            cls, test = (guard + GuardWord.CLASS).load_pointer(), (guard + GuardWord.TEST).load()
             with self.when(cls.eq(class_of(value)) | cls.is_null, likely=True):
                 with self.when(test.eq(Test.ARRAY)):
                     self.give_if(self._ask("array_fits", guard, value, sizes), 1, likely=True)
                 self.give_if(test.eq(Test.CLASS), 1, likely=None)
                 with self.when(test.eq(Test.LIST)):
                     items = value.pointer_at(abi.PyObject.ITEMS, I64)
-                    self._give_if_uniform(guard + Word.PARTS, value, items)
+                    self._give_if_uniform(guard + GuardWord.PARTS, value, items)
                 with self.when(test > Test.ARRAY):
                     self.give_if(self._ask("parts_fit", guard, value, sizes), 1, likely=True)
-            current.set((guard + Word.NEXT).load_pointer(I64))
+            current.set((guard + GuardWord.NEXT).load_pointer(I64))
 
     def _array_fits(self, guard: Pointer, array: Pointer, sizes: Pointer) -> None:
-        parts = guard + Word.PARTS
+        parts = guard + GuardWord.PARTS
         self._require(class_of(array.pointer_at(abi.NdArray.DTYPE)).eq(parts.load_pointer()))
         self.give_if((rank := (parts + 1).load()) < 0, 1, likely=None)
         self._require(array.number_at(abi.NdArray.RANK, I32).cast(I64).eq(rank))
         shape = array.pointer_at(abi.NdArray.SHAPE, I64)
-        with self.range(2, (guard + Word.LENGTH).load(), 3) as i:
+        with self.range(2, (guard + GuardWord.LENGTH).load(), 3) as i:
             axis, stated, name = ((parts + i + field).load() for field in range(3))
             size = (axis < 0).choose(parts + i + 1, shape + axis).load()
             bit = self.index(1) << name
@@ -118,11 +118,11 @@ class _Emitter(Builtin):
                     sizes.store(sizes.load() | bit)
 
     def _parts_fit(self, guard: Pointer, value: Pointer, sizes: Pointer) -> None:
-        parts, length = guard + Word.PARTS, (guard + Word.LENGTH).load()
+        parts, length = guard + GuardWord.PARTS, (guard + GuardWord.LENGTH).load()
 
         @contextmanager
         def case(test: Test) -> Iterator[None]:
-            with self.when((guard + Word.TEST).load().eq(test)):
+            with self.when((guard + GuardWord.TEST).load().eq(test)):
                 yield
                 self.give(1)
 
@@ -186,8 +186,8 @@ class _Emitter(Builtin):
         leaves the start there for the plan.
         """
         first, left = choices.load_pointer(I64), Local(length_of(sequence))
-        with self.when(~first.is_null), self.when((first + Word.TEST).load().eq(Test.CLASS)):
-            cls = (first + Word.CLASS).load_pointer()
+        with self.when(~first.is_null), self.when((first + GuardWord.TEST).load().eq(Test.CLASS)):
+            cls = (first + GuardWord.CLASS).load_pointer()
             for step in _BATCH, 1:
                 with self.loop() as leave_if:
                     leave_if((start := left.get() - step) < 0)

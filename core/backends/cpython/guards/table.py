@@ -1,7 +1,7 @@
 """Guards as words in memory, which one piece of machine code reads for every function.
 
 A table is a count, and then a pair for each guarded parameter: its position, and its first guard.
-A guard is a `Word` header and its parts. Objects are there by their addresses.
+A guard is a `GuardWord` header and its parts. Objects are there by their addresses.
 """
 
 from __future__ import annotations
@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from recursive.annotations.guards import MAX_CHOICES, Choices, Guard, Size, Test, Unguardable
+from recursive.annotations.guards import MAX_CHOICES, Choices, Guard, SizeTest, Test, Unguardable
 from recursive.annotations.shapes import Name
 
 MAX_NAMES = 63
 """One word has a bit for each named axis that has been given a size."""
 
 
-class Word(enum.IntEnum):
+class GuardWord(enum.IntEnum):
     TEST, CLASS, NEXT, LENGTH, PARTS = range(5)
     """`NEXT` is the guard to try if this one fails, or null. `LENGTH` counts the parts' words."""
 
@@ -55,7 +55,7 @@ class GuardTable:
             for guard in reversed(part):
                 first = self._place(guard, first)
             yield first
-        elif type(part) is Size:
+        elif type(part) is SizeTest:
             yield from (part.axis, part.size, self._number_of(part.name) if part.name else 0)
         else:
             yield part if type(part) is int and test is not Test.EQUAL else id(part)

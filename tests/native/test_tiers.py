@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import recursive
 from recursive.core.backends.cpython import frame, lowering
 from recursive.core.backends.llvm import jit, optimiser, osr, tiers
+from recursive.core.support.locking import COMPILER
 
 pytestmark = pytest.mark.skipif(not jit.has_quick_code(), reason="this machine has one tier")
 X = np.linspace(0.1, 3, 24)
@@ -88,6 +90,60 @@ def test_ctrl_c_during_that_move_is_raised_with_the_state_written(frequent_pause
     with pytest.raises(KeyboardInterrupt):
         (fast := recursive.script(Counter(), require_native=True))(np.array([10**6]))
     assert 0 < fast.count < 10**6
+
+
+def decay(n):
+    total = 0.0
+    for i in range(n[0]):
+        total = total * 0.5 + i
+    return total
+
+
+SHORT, LONG = np.array([2]), np.array([5000])
+
+
+@pytest.fixture
+def quick_decay(compiled, frequent_pauses):
+    """It has run only as quick code, whatever other tests have made of its text."""
+    tiers._quick.clear()
+    tiers._recent.clear()
+    (fast := recursive.script(decay, require_native=True))(SHORT)
+    assert compiled == ["quick"]
+    return fast
+
+
+def check_until_hot(fast):
+    assert fast(LONG) == decay(LONG)
+    assert {fast(SHORT) for _ in range(12 * tiers.MOST_PATIENCE)} == {decay(SHORT)}
+
+
+def test_quick_code_goes_on_if_the_optimiser_fails(quick_decay, monkeypatch):
+    monkeypatch.setenv("RECURSIVE_VERIFY", "")
+    monkeypatch.setattr(optimiser, "object_file", lambda *_: bytes(1 << 62))  # a MemoryError
+    check_until_hot(quick_decay)
+
+
+def test_no_call_waits_for_ever_for_the_optimiser(quick_decay, compiled, monkeypatch):
+    monkeypatch.setattr(tiers, "_LONGEST_WAIT", 0.01)
+    monkeypatch.setattr(tiers._thread, "start_new_thread", lambda *_: None)  # as if it were stuck
+    check_until_hot(quick_decay)
+    assert compiled == ["quick"]
+
+
+def test_a_move_does_not_wait_for_the_compiler(quick_decay, compiled):
+    with ThreadPoolExecutor(1) as caller, COMPILER:
+        assert caller.submit(quick_decay, LONG).result(timeout=60) == decay(LONG)
+    tiers.finish_hot_code()
+    assert compiled == ["quick", "resumption", "optimised"]
+
+
+def test_with_no_thread_to_be_had_the_caller_optimises(quick_decay, compiled, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(tiers._thread, "start_new_thread", refuse)
+    check_until_hot(quick_decay)
+    assert compiled == ["quick", "resumption", "optimised"]
 
 
 def test_large_kernels_never_run_as_quick_code(compiled):

@@ -16,6 +16,7 @@ import ctypes
 import enum
 import functools
 import os
+import sys
 import threading
 import weakref
 import zlib
@@ -42,10 +43,14 @@ _GRACE = 10
 """Times its patience."""
 _MAX_RECENT = 512
 _STACK_BYTES = 16 << 20
+_LONGEST_WAIT = 10
+"""Seconds. The collector may have the other thread run a `__del__` that needs the caller's lock."""
 
 _OPTIMISER = threading.RLock()
 """Held while a hot module is optimised. Its holder never waits for the compiler's lock."""
-_is_exiting = False
+_STACK_SIZE = threading.RLock()
+"""Held while the size for new threads is ours."""
+_has_exited = False
 _recent: OrderedDict[str, bytes] = OrderedDict()
 _unsaved: dict[str, bytes] = {}
 """Optimised code is used first and saved later, as each system call can cost a wait for the GIL."""
@@ -127,16 +132,15 @@ class QuickCode(Loaded):
         (state, *addresses), memory = elf.load(code, names, symbols)
         self._gates.aim(addresses[: len(gates)])
         self._variables = dict(zip(source.variables, addresses[len(gates) :], strict=True))
-        self._own_imports = [Import(name, int, (symbols[name],)) for name in source.exports]
         self._mappings = [memory]
         self._fields: list[tuple[weakref.ref[object], int, int]] = []
         super().__init__((source, code), gates, self._mappings)
 
-        finish = functools.partial(_finish, reference := weakref.ref(self))
-        self._finish = functools.partial(_on_large_stack, finish)
+        self._finish = functools.partial(_finish, reference := weakref.ref(self))
         self._resume = functools.partial(_resumption, reference)
-        self._resumptions: dict[int, Loaded] = {}
-        self._start = functools.partial(_thread.start_new_thread, _start_thread, (finish,))
+        self._resumptions: dict[int, int] = {}
+        work = functools.partial(_unless_failing, functools.partial(_optimise_and_save, reference))
+        self._start = functools.partial(_thread.start_new_thread, _start_thread, (work,))
         counts = source.patience, False, _GRACE * source.patience
         callables = map(id, (self._start, self._finish, self._resume))
         self._words = (ctypes.c_int64 * len(Word))(*counts, *callables)
@@ -163,21 +167,29 @@ class QuickCode(Loaded):
         """Its libraries go first, so that it can call them past their gates."""
         source = self._source
         with _OPTIMISER:
-            if not self._is_pending or _is_exiting:
+            if not self._is_pending or _is_exiting():
                 return
             for library in linker.libraries(source.imports):
                 if isinstance(library, QuickCode):
                     library.optimise()
-            code = _recent.get(source.key) or _optimised(source.text)
-            _unsaved[source.key] = _remembered(source.key, code)
-            symbols = linker.resolve(source.imports) | self._variables
             with contextlib.suppress(elf.CannotLoad):
-                addresses, memory = elf.load(code, source.exports, symbols)
-                self._mappings.append(memory)  # a call may still be in the quick code
-                self._gates.aim(addresses)
+                code = _recent.get(source.key) or _optimised(source.text)
+                _unsaved[source.key] = _remembered(source.key, code)
+                self._gates.aim(addresses := self._load(code, source.exports, {}))
                 self.addresses = addresses
-            self._is_pending, self._words[Word.FINISH] = False, 0
+            self._is_pending = False
+            self.wait_no_more()
             self._bypass_gates()
+
+    def wait_no_more(self) -> None:
+        self._words[Word.FINISH] = 0
+
+    def _load(self, code: bytes, exports: tuple[str, ...], own: dict[str, int]) -> tuple[int, ...]:
+        """It stays as long as the quick code does, since a call may be in either."""
+        symbols = linker.resolve(self._source.imports) | self._variables | own
+        addresses, memory = elf.load(code, exports, symbols)
+        self._mappings.append(memory)
+        return addresses
 
     def _bypass_gates(self) -> None:
         """Each costs a few nanoseconds."""
@@ -188,34 +200,41 @@ class QuickCode(Loaded):
                 abi.set_word(field, self.addresses[export])
 
     def resumption(self, block: int) -> int:
+        """Its address, or 0 if the call must stay in quick code."""
+        if block not in self._resumptions:
+            try:
+                self._resumptions[block] = self._load_resumption(block)
+            except elf.CannotLoad:
+                self._resumptions[block] = 0
+        self.hasten()
+        return self._resumptions[block]
+
+    def _load_resumption(self, block: int) -> int:
         from recursive.core.backends.llvm import osr
 
-        source = self._source
-
         def generate() -> bytes:
-            text = osr.resumption(source.text, f"b{block}")
-            return _on_large_stack(lambda: _optimised(text))
+            text = osr.resumption(self._source.text, f"b{block}")
+            if code := _wait_for(lambda: _optimised(text)):
+                return code
+            raise elf.CannotLoad
 
-        if block not in self._resumptions:
-            code = object_file(f"{source.key} from {block}", generate)
-            loaded = linker.link(code, (osr.RESUME,), (*source.imports, *self._own_imports))
-            self._resumptions.setdefault(block, loaded)  # another thread may be in one already
-        self.hasten()
-        return self._resumptions[block].address
+        code = object_file(f"{self._source.key} from {block}", generate)
+        gates = dict(zip(self._source.exports, self._gates.addresses, strict=True))
+        return self._load(code, (osr.RESUME,), gates)[0]
 
 
 def _optimised(text: str) -> bytes:
-    from recursive.core.backends.llvm import optimiser  # late: it brings in LLVM
+    with _OPTIMISER:  # which keeps a fork out of the import too
+        if _is_exiting():
+            raise elf.CannotLoad
+        from recursive.core.backends.llvm import optimiser  # late: it brings in LLVM
 
-    with _OPTIMISER:
-        if _is_exiting:
-            raise SystemExit  # which ends a thread quietly
         return optimiser.object_file(for_optimiser(text), optimiser.host_machine("background"))
 
 
 def _start_thread(work: Callable[[], object]) -> bool:
     """LLVM needs a larger stack than the program may have chosen for its threads."""
-    with _OPTIMISER:
+    with _STACK_SIZE:
         chosen = _thread.stack_size(_STACK_BYTES)
         try:
             _thread.start_new_thread(work, ())
@@ -226,28 +245,49 @@ def _start_thread(work: Callable[[], object]) -> bool:
     return True
 
 
-def _on_large_stack(work: Callable[[], T]) -> T:
-    """Wait for another thread to do it, if one can."""
-    results, errors, done = list[T](), list[BaseException](), threading.Lock()
+def _unless_failing(work: Callable[[], T]) -> T | None:
+    """Quick code can go on, whatever is wrong. Not for a thread that runs signal handlers."""
+    try:
+        return work()
+    except elf.CannotLoad:
+        return None
+    except Exception:
+        if is_on("VERIFY"):
+            raise
+        return None
+
+
+def _wait_for(work: Callable[[], T]) -> T | None:
+    """Have another thread do it, if one can. None if it fails, or is stuck."""
+    if _is_exiting():  # that thread might never run
+        return None
+    results, errors, done = list[T | None](), list[BaseException](), threading.Lock()
 
     def run() -> None:
         try:
-            results.append(work())
+            results.append(_unless_failing(work))
         except BaseException as error:
             errors.append(error)
         done.release()
 
     done.acquire()
-    is_nested = _OPTIMISER._is_owned()  # type: ignore[attr-defined]
-    if _is_exiting or is_nested or not _start_thread(run):
-        run()
-    with done:
-        if errors:
-            raise errors.pop()
-        return results[0]
+    if _OPTIMISER._is_owned():  # type: ignore[attr-defined]
+        return None  # this is a `__del__` or a signal handler, in the middle of other such work
+    if not _start_thread(run):
+        return work()
+    done.acquire(timeout=_LONGEST_WAIT)
+    if errors:
+        raise errors.pop()
+    return results[0] if results else None
 
 
 def _finish(reference: weakref.ref[QuickCode]) -> None:
+    if code := reference():
+        _wait_for(functools.partial(_optimise_and_save, reference))
+        code.wait_no_more()
+
+
+def _optimise_and_save(reference: weakref.ref[QuickCode]) -> None:
     if code := reference():
         code.optimise()
     _save()
@@ -260,14 +300,14 @@ def _save() -> None:
 
 
 def _resumption(reference: weakref.ref[QuickCode], block: int) -> int:
-    return code.resumption(block) if (code := reference()) and not _is_exiting else 0
+    return code.resumption(block) if (code := reference()) and not _is_exiting() else 0
 
 
 def finish_hot_code() -> None:
     """Wait until all that has proved hot is optimised."""
     for reference in _quick.valuerefs():
         if (code := reference()) and code.is_due:
-            _on_large_stack(code.optimise)
+            _wait_for(code.optimise)
 
 
 def _before_fork() -> None:
@@ -275,24 +315,31 @@ def _before_fork() -> None:
     try:
         finish_hot_code()
     finally:
-        COMPILER.acquire()  # always before the other
+        COMPILER.acquire()  # always before the others
         _OPTIMISER.acquire()
+        _STACK_SIZE.acquire()
 
 
 def _after_fork() -> None:
+    _STACK_SIZE.release()
     _OPTIMISER.release()
     COMPILER.release()
 
 
+def _is_exiting() -> bool:
+    """If one exit handler is the first to import this file, `_at_exit` never runs."""
+    return _has_exited or sys.is_finalizing()
+
+
 def _at_exit() -> None:
     """Leave hot code on the disk for the next process, and let no thread into LLVM as it closes."""
-    global _is_exiting
+    global _has_exited
     try:
         if disk.is_in_use():
             finish_hot_code()
             _save()
     finally:
-        _is_exiting = True
+        _has_exited = True
         with _OPTIMISER:
             pass
 

@@ -17,6 +17,7 @@ class Tally:
                 refused=int(bool(verdict.refusal)),
                 compared=int(verdict.calls > 0),
                 native=int(verdict.plans > 0),
+                moved=int(verdict.has_moved),
                 calls=verdict.calls,
                 raised=verdict.raised,
                 gradients=verdict.gradients,

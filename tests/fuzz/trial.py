@@ -7,7 +7,7 @@ import math
 import os
 import random
 import re
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from types import CodeType
 from unittest import mock
@@ -17,9 +17,14 @@ from fuzz.exactness import Watch
 from fuzz.verdict import Verdict
 
 from recursive.core.backends.cpython import frame, lowering
+from recursive.core.backends.llvm.tiers import QuickCode
 from recursive.core.base import trials
+from recursive.core.passes import safepoints
 from recursive.core.rules.into_python import choosing
 from recursive.core.runtime import plan_cache, plans
+
+MOVING, OPTIMISED = 0.3, 0.3
+"""The shares of the programs that change tiers in their loops, and that have no quick code."""
 
 
 @dataclass(frozen=True)
@@ -57,18 +62,37 @@ def check(source):
         everything_is_large() if rng.random() < 0.5 else nullcontext(),
         mock.patch.object(plan_cache, "WARM_UP", 0),  # so that a few calls reach every region
         mock.patch.object(trials, "CALLS", trial_calls),  # so that some reach the floor
-        _frequent_pauses() if "signals" in features or rng.random() < 0.2 else nullcontext(),
-        _optimised_at_once() if rng.random() < 0.4 else nullcontext(),
+        _pauses_after(100) if "signals" in features or rng.random() < 0.2 else nullcontext(),
+        _tiers(rng.random()) as moves,
         _free_calls() if rng.random() < 0.7 else nullcontext(),
         mock.patch.object(plans, "build", wraps=plans.build) as build,
     ):
         verdict = check_route(trial)
-    return replace(verdict, plans=build.call_count)
+    return replace(verdict, plans=build.call_count, has_moved=any(moves))
 
 
-def _optimised_at_once():
-    """Few programs get hot, and some faults show only once LLVM has optimised."""
-    return mock.patch.dict(os.environ, RECURSIVE_NO_QUICK_CODE="1")
+@contextmanager
+def _tiers(draw):
+    """Few programs get hot, and some faults show only once LLVM has optimised.
+
+    Gives the addresses at which calls have gone on in optimised code.
+    """
+    moves, resumption = [], QuickCode.resumption
+
+    def move(code, block):
+        moves.append(address := resumption(code, block))
+        return address
+
+    with ExitStack() as patches:
+        patch = patches.enter_context
+        patch(mock.patch.object(QuickCode, "resumption", move))
+        if draw < MOVING:
+            patch(_pauses_after(int(draw / MOVING * 4) ** 3))  # in the first trip, or a later one
+            patch(mock.patch.object(safepoints, "MAX_WORK", 0))
+            patch(mock.patch.object(QuickCode, "hasten", lambda _: None))  # so each call moves
+        elif draw < MOVING + OPTIMISED:
+            patch(mock.patch.dict(os.environ, RECURSIVE_NO_QUICK_CODE="1"))
+        yield moves
 
 
 def _free_calls():
@@ -77,10 +101,10 @@ def _free_calls():
 
 
 @contextmanager
-def _frequent_pauses():
+def _pauses_after(work):
     """Have short loops pause for signal handlers and other threads, as long ones do."""
     with (
-        mock.patch.object(frame, "SAFEPOINT_INTERVAL", 100),
-        mock.patch.object(lowering, "SAFEPOINT_INTERVAL", 100),
+        mock.patch.object(frame, "SAFEPOINT_INTERVAL", work),
+        mock.patch.object(lowering, "SAFEPOINT_INTERVAL", work),
     ):
         yield

@@ -12,6 +12,8 @@ class Verdict:
     raised: int = 0
     plans: int = 0
     """How many were built. With none, only the base tier or an export has run."""
+    has_moved: bool = False
+    """Whether a call went from quick code to optimised code within a loop."""
     refusal: str = ""
     gradients: int = 0
     """Those that were compared with finite differences."""

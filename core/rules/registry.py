@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import inspect
 import math
 import types
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field
 from typing import Any, TypeVar
 
@@ -56,6 +57,7 @@ class _Rule:
 _rules: dict[object, _Rule] = {}
 _paths: dict[str, list[str]] = {}
 """Those among the keys of `_rules`, by their last names."""
+_deferred: list[str] = []
 Conversions = Mapping[object, Callable[[Context, Symbol, str], object]]
 """By a parameter's annotation: what the rule gets in place of the symbol, given its name too."""
 
@@ -75,8 +77,10 @@ def rule(*callees: object, forwards: bool = False) -> Callable[[RuleT], RuleT]:
             if isinstance(callee, dict):
                 for member, variant in callee.items():
                     rule(member, forwards=forwards)(functools.partial(function, variant))
-            elif not _is_replacement(callee, function):
+            elif not _is_ours(function):
                 _rules[callee] = _Rule(function, forwards)
+            elif not _is_replacement(callee):
+                _rules.setdefault(callee, _Rule(function, forwards))  # the user's may come first
             if isinstance(callee, str):
                 _paths.setdefault(callee.rpartition(".")[2], []).append(callee)
         return function
@@ -84,16 +88,30 @@ def rule(*callees: object, forwards: bool = False) -> Callable[[RuleT], RuleT]:
     return register
 
 
-def _is_replacement(callee: object, function: Any) -> bool:
-    """Whether a rule of ours has named a library's function, and got what the user put there."""
-    is_ours = str(getattr(function, "func", function).__module__).startswith("recursive.")
-    is_genuine = isinstance(callee, str) or (is_library(callee) and hasattr(callee, "__name__"))
-    return is_ours and not is_genuine
+def _is_ours(function: Any) -> bool:
+    return str(getattr(function, "func", function).__module__).startswith("recursive.")
+
+
+def _is_replacement(callee: object) -> bool:
+    """Whether a rule has named a library's function, and got what the user put there."""
+    return not (isinstance(callee, str) or (is_library(callee) and hasattr(callee, "__name__")))
+
+
+def defer(modules: Iterable[str]) -> None:
+    """Import these files of rules only once a library's function turns out to have no other."""
+    _deferred.extend(modules)
 
 
 def rules() -> Mapping[object, _Rule]:
-    """Those of the modules that have been imported, which `rulebook` does for them all."""
+    """Those of the modules that have been imported or deferred, as `rulebook` does for them all."""
+    for module in _deferred:
+        importlib.import_module(module)
+    _deferred.clear()
     return _rules
+
+
+def _declared_for(callee: object) -> _Rule | None:
+    return _rules.get(callee) or (rules().get(callee) if _deferred and is_library(callee) else None)
 
 
 def supported_member(owner: Symbol, name: str) -> object:
@@ -103,7 +121,7 @@ def supported_member(owner: Symbol, name: str) -> object:
         cls = np.ndarray
     found = getattr(cls, name, None)
     is_member = isinstance(found, types.GetSetDescriptorType) or is_compiled_function(found)
-    if not (is_member and (found in _rules or _is_pure(found) or allows_python_call(found))):
+    if not (is_member and (_is_pure(found) or _declared_for(found) or allows_python_call(found))):
         raise symbols.no_native_form(f"`.{name}` of", owner)
     return found
 
@@ -116,9 +134,8 @@ def allows_python_call(function: object) -> bool:
     if Fact.PYTHON_CALL.holds_for(function) or Fact.DRAWS.holds_for(function):
         return True
     owners = {*Fact.PYTHON_CALL.by_owner, *Fact.DRAWS.by_owner} - {"builtins"}
-    return (
-        bool(name) and any(function is find(f"{it}.{name}") for it in owners) and function in _rules
-    )
+    is_owned = bool(name) and any(function is find(f"{it}.{name}") for it in owners)
+    return is_owned and _declared_for(function) is not None
 
 
 def apply(
@@ -192,7 +209,7 @@ def check_arguments(
 def _rule_of(callee: object) -> _Rule | None:
     if callee is None or isinstance(callee, str):
         return None
-    if found := _rules.get(callee):
+    if found := _declared_for(callee):
         return found
     paths = _paths.get(str(getattr(callee, "__name__", None)), ())
     return next((_rules[path] for path in paths if find(path) is callee), None)

@@ -9,20 +9,12 @@ from recursive.core.ir import Value
 from recursive.core.rules import Size, registry
 from recursive.core.rules.into_python import choosing, emitting
 from recursive.core.rules.numpy import (
-    conversions,
     creation,
-    draws,
-    einsum,
     indexing,
     joins,
-    linalg,
     matrices,
     operands,
-    rearranging,
     reductions,
-    rounding,
-    selections,
-    sorting,
     subclasses,
     terms,
     ufuncs,
@@ -39,6 +31,20 @@ from recursive.core.rules.python import (
 from recursive.core.rules.scipy import functions
 from recursive.core.specialise.context import Rules
 from recursive.core.specialise.sequences import as_index
+
+registry.defer(
+    f"{__package__}.numpy.{name}"
+    for name in [
+        "conversions",
+        "draws",
+        "einsum",
+        "linalg",
+        "rearranging",
+        "rounding",
+        "selections",
+        "sorting",
+    ]
+)
 
 CONVERSIONS: registry.Conversions = {
     Any: lambda cx, given, name: cx.constant(given, f"`{name}`"),

@@ -1,7 +1,9 @@
 """How rules are declared, and in what form they get their arguments."""
 
 import functools
+import math
 import runpy
+import sys
 from typing import Any
 
 import numpy as np
@@ -95,3 +97,23 @@ def test_no_rule_that_forwards_its_arguments_asks_for_a_conversion():
     for callee, found in registry.rules().items():
         annotations = {parameter.annotation for parameter in found.signature.parameters.values()}
         assert not (found.forwards and annotations & rulebook.CONVERSIONS.keys()), callee
+
+
+def test_deferred_file_of_rules_waits_for_a_miss_and_leaves_the_users_rule(tmp_path, monkeypatch):
+    text = """
+import math
+from recursive.core.rules import rule
+from recursive.core.specialise.symbols import Known
+__name__ = "recursive.late_rules"
+rule(math.lcm, math.perm)(lambda cx: Known("ours"))
+"""
+    (tmp_path / "late_rules.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    registry.rules()
+    monkeypatch.setattr(registry, "_rules", {})
+    rule(math.lcm)(users := lambda cx: Known("the user's"))
+    registry.defer(["late_rules"])
+    assert registry.has_rule(math.lcm) and not registry.has_rule(first)
+    assert "late_rules" not in sys.modules
+    assert registry.has_rule(math.perm) and registry.rules()[math.lcm].function is users
+    del sys.modules["late_rules"]

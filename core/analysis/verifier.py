@@ -7,7 +7,6 @@ from typing import NoReturn
 
 from recursive.core.ir.graph import Block, Graph, Node, Value
 from recursive.core.ir.op import Effect
-from recursive.core.ir.printer import Printer
 from recursive.core.ops import control, python, subroutines
 from recursive.core.support.switches import is_on
 
@@ -52,6 +51,8 @@ class _Verifier:
         self.users: dict[Value, set[Node]] = {}
 
     def fail(self, node: Node | None, problem: str, value: Value | None = None) -> NoReturn:
+        from recursive.core.ir.printer import Printer  # late: it is seldom needed
+
         printer = Printer(self.graph, marked=node)
         subject = printer.name(value) if value else f"`{node.op.name}`" if node else "the graph"
         raise InvalidGraph(f"{subject} {problem}\n{printer.text}")

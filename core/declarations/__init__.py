@@ -7,7 +7,7 @@ import linecache
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, get_overloads
 
 import numpy as np
@@ -112,21 +112,32 @@ def _parsed_if(pattern: re.Pattern[str], fn: FunctionType) -> Definition | None:
     if stored_in(fn.__globals__):
         return None
     try:
-        if not pattern.search(_text_of(fn)):
+        if not _is_in_text(pattern, fn):
             return None
     except Exception:  # no source, or a tokenizer's error in a file that has since changed
         return None
     return parsed.definition_of(fn)
 
 
-def _text_of(fn: FunctionType) -> str:
-    """As `inspect.getsource`, which first goes through every module that is loaded."""
+def _is_in_text(pattern: re.Pattern[str], fn: FunctionType) -> bool:
+    """`inspect.getsource` would go through every module that is loaded, and always tokenise."""
     code = fn.__code__
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename, fn.__globals__)
     if not lines:
-        return "".join(typed_texts(code))
-    return "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))
+        return bool(pattern.search("".join(typed_texts(code))))
+    lines = lines[code.co_firstlineno - 1 : _start_of_next_definition(code, lines)]
+    return bool(pattern.search("".join(lines)) and pattern.search("".join(inspect.getblock(lines))))
+
+
+def _start_of_next_definition(code: CodeType, lines: list[str]) -> int:
+    """The index of a line that is past the end of this function."""
+    first = code.co_firstlineno
+    last = max(end or 0 for _, end, _, _ in code.co_positions())
+    indent = lines[first - 1].removesuffix(lines[first - 1].lstrip())
+    headers = "def ", "class ", f"{indent}def "
+    later = range(last, len(lines)) if last > first else ()  # or its own `def` may be among them
+    return next((i for i in later if lines[i].startswith(headers)), len(lines))
 
 
 @dataclass(frozen=True, eq=False)

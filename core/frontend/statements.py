@@ -27,7 +27,6 @@ from recursive.core.frontend.expressions import (
     star_position,
 )
 from recursive.core.frontend.literals import NOT_A_LITERAL, docstring_of, literal_value
-from recursive.core.frontend.patterns import match_pattern
 from recursive.core.frontend.scopes import DELETE, LOAD, STORE, Draft, resolve_names
 from recursive.core.frontend.source import Location
 from recursive.core.frontend.ssa import convert_to_ssa
@@ -389,6 +388,8 @@ def _case(ir: DraftBuilder, case: cst.MatchCase, subject: Value) -> _Clause:
         return condition(ir, guard)
 
     def test() -> Value | None:
+        from recursive.core.frontend.patterns import match_pattern  # late: few programs need it
+
         fits, found = match_pattern(ir, case.pattern, subject)
         captures.update(found)
         if (guard := case.guard) and fits:

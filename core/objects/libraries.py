@@ -14,7 +14,6 @@ import importlib.util
 import math
 import os
 import sys
-import sysconfig
 from collections.abc import Callable, Iterable
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import FunctionType, MethodType, ModuleType
@@ -174,10 +173,15 @@ def _is_library_file(module: str, file: str) -> bool:
     package = module.partition(".")[0]
     if package in _PACKAGES:
         return module not in COMPILED_LIKE_USER_CODE and _is_installed(package)
-    home = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
-    path = os.path.realpath(file)
+    home, path = _standard_library(), os.path.realpath(file)
     top = path.removeprefix(home).partition(os.sep)[0].removesuffix(".py")
     return path.startswith(home) and top in sys.stdlib_module_names
+
+
+@functools.cache
+def _standard_library() -> str:
+    """Its folder, which `sysconfig` takes milliseconds to find."""
+    return os.path.dirname(os.path.realpath(functools.__file__)) + os.sep
 
 
 def _is_installed(package: str) -> bool:

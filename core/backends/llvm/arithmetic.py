@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from recursive.annotations.types import Scalar
-from recursive.core.backends.llvm import maths
 from recursive.core.backends.llvm.emit import Code, Reg
 from recursive.core.backends.llvm.marking import Marker, lines_to_mark
 from recursive.core.ir import Block, Node
@@ -19,7 +18,11 @@ class RuleBuilder:
 
     def __init__(self, code: Code) -> None:
         self.intrinsic, self.libm, self.iterate = code.intrinsic, code.libm, code.iterate
-        self.maths = maths.call
+
+    def maths(self, name: str, *operands: Reg) -> Reg:
+        from recursive.core.backends.llvm import maths  # late: it brings in `fractions`
+
+        return maths.call(name, *operands)
 
 
 def apply(code: Code, node: Node, operands: Sequence[Reg]) -> Reg:

@@ -10,7 +10,7 @@ from recursive.core.analysis.queries import constant_of
 from recursive.core.ir import Value
 from recursive.core.ops import arrays, checks, control
 from recursive.core.rules import Context, Size, Symbol, Unsupported, is_default
-from recursive.core.rules.numpy import gathers, operands, views
+from recursive.core.rules.numpy import operands, views
 from recursive.core.rules.numpy.operands import as_operand, cast_for_storing, sizes_of, view
 from recursive.core.specialise import sequences, symbols
 from recursive.core.specialise.sequences import as_index
@@ -20,6 +20,8 @@ from recursive.core.specialise.symbols import Built, Known, array_type, is_built
 def get(cx: Context, array: Value, key: Symbol) -> Symbol:
     parts = _parts(cx, key)
     if not all(map(is_basic, parts)):
+        from recursive.core.rules.numpy import gathers  # late: many programs do without
+
         return gathers.gather(cx, array, parts)
     if (positions := _element_positions(cx, array, parts)) is not None:
         return element(cx, array, positions)
@@ -29,6 +31,8 @@ def get(cx: Context, array: Value, key: Symbol) -> Symbol:
 def assign(cx: Context, array: Value, key: Symbol, value: Symbol) -> None:
     parts, type = _parts(cx, key), array_type(array)
     if not all(map(is_basic, parts)):
+        from recursive.core.rules.numpy import gathers
+
         gathers.scatter(cx, array, parts, value)
     elif (positions := _element_positions(cx, array, parts)) is not None:
         value = as_operand(cx, value)

@@ -14,13 +14,13 @@ from recursive.core.backends.llvm import jit, optimiser
 @pytest.fixture
 def modules(monkeypatch):
     """The text of each module that is loaded."""
-    texts, load = [], jit.load
+    texts, load = [], jit.Translation.load
 
-    def record(module, *exports, **options):
-        texts.append(str(module))
-        return load(module, *exports, **options)
+    def record(translation, *exports, **options):
+        texts.append(translation._text)
+        return load(translation, *exports, **options)
 
-    monkeypatch.setattr(jit, "load", record)
+    monkeypatch.setattr(jit.Translation, "load", record)
     return texts
 
 

@@ -19,7 +19,7 @@ from recursive.core.backends.cpython import arena, boxing, free_list
 from recursive.core.backends.cpython.calling import Link, SharedWord
 from recursive.core.backends.cpython.free_list import FreeList
 from recursive.core.backends.cpython.safepoints import Safepoints
-from recursive.core.backends.llvm import abi, ir, ndarrays, pool, pool_state
+from recursive.core.backends.llvm import abi, ir, ndarrays
 from recursive.core.backends.llvm.contexts import FunctionContext, LoweringTable
 from recursive.core.backends.llvm.emit import (
     I32,
@@ -272,7 +272,10 @@ class PlanFrame(FunctionContext):
         self, count: Index, *, scratch_bytes: Index = 0, cost: Index
     ) -> Iterator[tuple[Reg, Pointer]]:
         """A large loop releases the GIL, unless other threads could miss a pending assignment."""
+        from recursive.core.backends.llvm import pool  # late: most plans use no threads
+
         rt, task = self.rt, pool.new_task(self.rt)
+        rt.module.late_imports[pool.RUN] = pool.start_compiling()
         with rt.writing(task):
             rt.is_hot = True
             yield Reg(rt, task.args[1], I64), Pointer(rt, task.args[2])
@@ -284,8 +287,7 @@ class PlanFrame(FunctionContext):
                 self.safepoints.note_loads()
                 thread.set(rt.call("PyEval_SaveThread"))
         sizes = rt.index(count), rt.index(scratch_bytes), is_large.cast(I64)
-        run = rt.link(pool.RUN, pool_state.start, pool.machine_code())
-        status = rt.number(run, rt.address_of(task), context, *sizes)
+        status = rt.number(pool.RUN, rt.address_of(task), context, *sizes)
         if releases:
             with rt.when(is_large):
                 rt.run("PyEval_RestoreThread", thread.get())

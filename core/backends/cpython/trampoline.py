@@ -66,6 +66,11 @@ def emit(packs: bool) -> list[Linked]:
     return (_PackingCode() if packs else _TrampolineCode()).emit()
 
 
+def _import_base_tier() -> None:
+    """A process that finds no trampoline on the disk is about to compile its first function."""
+    import recursive.core.base.entry_checks  # noqa: F401
+
+
 class _TrampolineCode(Builtin):
     def __init__(self) -> None:
         super().__init__("trampoline", StateItem)  # which stands for each trampoline's own list
@@ -110,7 +115,7 @@ class _TrampolineCode(Builtin):
         with self._nested():
             result = self.pass_on_retained(self._state(StateItem.OTHERWISE))
         self.give(result)
-        return self.module.load(self.function, self._from_partial())
+        return self.module.load(self.function, self._from_partial(), meanwhile=_import_base_tier)
 
     def _call(self, target: Pointer, bound: Pointer, total: Reg) -> Pointer:
         return self.fastcall(target, bound, total)

@@ -17,17 +17,28 @@ from typing import Any
 import llvmlite
 from llvmlite.utils import get_library_name
 
-_LIBRARY = ctypes.CDLL(os.path.join(llvmlite.__path__[0], "binding", get_library_name()))
+_PATH = os.path.join(llvmlite.__path__[0], "binding", get_library_name())
 _TYPES: dict[str, Any] = {"p": ctypes.c_void_p, "i": ctypes.c_int, "n": ctypes.c_size_t, "v": None}
-_LONG_CALLS = ("RunNewModulePassManager", "TargetMachineEmitToMemory")
+_LONG_CALLS = ("ParseAssembly", "RunNewModulePassManager", "TargetMachineEmitToMemory")
 _SPEED_LEVEL = 2
+
+
+def preload() -> None:
+    """Map the library, which takes milliseconds, without the GIL that `CDLL` would hold."""
+    dlopen = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int)
+    dlopen(("dlopen", ctypes.pythonapi))(os.fsencode(_PATH), os.RTLD_NOW | ctypes.DEFAULT_MODE)
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(_PATH)
 
 
 @functools.cache
 def _function(name: str, signature: str) -> Callable[..., Any]:
     """`signature` has a letter for the result, and then one for each parameter."""
     prototype = ctypes.CFUNCTYPE if name in _LONG_CALLS else ctypes.PYFUNCTYPE
-    return prototype(*(_TYPES[letter] for letter in signature))((f"LLVMPY_{name}", _LIBRARY))
+    return prototype(*(_TYPES[letter] for letter in signature))((f"LLVMPY_{name}", _library()))
 
 
 def _call(name: str, signature: str, *arguments: object) -> Any:

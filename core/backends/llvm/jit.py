@@ -16,11 +16,14 @@ import llvmlite
 from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.backends.llvm import capi, elf, ir, linker, optimiser, tiers
 from recursive.core.backends.llvm.linker import Import, Loaded
+from recursive.core.support.ahead import Ahead
 from recursive.core.support.locking import COMPILER
 from recursive.core.support.switches import is_on
 
 _REVISION = 4
 """Raise it when the settings or the passes change, or code made with the old ones stays in use."""
+
+tiers.in_background(capi.preload)  # whoever imports this file has many more to import
 
 
 @dataclass(frozen=True)
@@ -68,31 +71,56 @@ def _toolchain() -> str:
     return repr((capi.host(), llvmlite.__version__, _REVISION))
 
 
-def load(
-    module: ir.Module, *exports: str, imports: Iterable[Import] = (), patience: int = 0
-) -> Loaded:
-    """Compile `module`, or find it compiled, and empty it.
+class Translation:
+    """A module on its way to machine code, which may be found compiled. It empties the module.
 
     With `patience` it may start as quick code, which is hot after so many counted calls.
     """
-    variables = tuple(it.name for it in module.variables if it.initial and not it.is_constant)
-    text, needed = str(module), tuple(imports)
-    module.clear()
-    key = hashlib.sha256((_toolchain() + text).encode()).hexdigest()
 
-    def quick_code() -> bytes:
-        return _object_file(key + "quick", tiers.for_quick_code(text), "quick")
+    def __init__(self, module: ir.Module, patience: int = 0) -> None:
+        variables = (it.name for it in module.variables if it.initial and not it.is_constant)
+        self._variables, self._text = tuple(variables), str(module)
+        module.clear()
+        self._key = hashlib.sha256((_toolchain() + self._text).encode()).hexdigest()
+        self._patience = patience if has_quick_code() else 0
+        self._ahead: Ahead[bytes] | None = None
 
-    with COMPILER:
-        if patience and has_quick_code():
-            compressed = zlib.compress(text.encode(), 1)
-            source = tiers.Source(key, compressed, exports, variables, needed, patience)
-            with suppress(elf.CannotLoad):
-                return tiers.link(source, quick_code)
-        for library in linker.libraries(needed):
-            library.hasten()  # meanwhile, on another core
-        code = _object_file(key, tiers.for_optimiser(text), "foreground")
-        return linker.link(code, exports, needed)
+    def start(self) -> None:
+        """Let another thread begin, since the caller has other work to do before `load`."""
+        is_quick = bool(self._patience)
+        if not any(map(tiers.has_object_file, {self._key, self._key_of(is_quick)})):
+            work = functools.partial(_translate, self._text, is_quick, "background")
+            self._ahead = Ahead(work, tiers.in_background)
+
+    def load(self, *exports: str, imports: Iterable[Import] = ()) -> Loaded:
+        needed = tuple(imports)
+        with COMPILER:
+            if self._patience:
+                text = zlib.compress(self._text.encode(), 1)
+                source = tiers.Source(
+                    self._key, text, exports, self._variables, needed, self._patience
+                )
+                with suppress(elf.CannotLoad):
+                    return tiers.link(source, lambda: self._object_file(is_quick=True))
+                self._ahead = None
+            for library in linker.libraries(needed):
+                library.hasten()  # meanwhile, on another core
+            return linker.link(self._object_file(is_quick=False), exports, needed)
+
+    def _key_of(self, is_quick: bool) -> str:
+        return self._key + "quick" * is_quick
+
+    def _object_file(self, is_quick: bool) -> bytes:
+        def generate() -> bytes:
+            ahead, self._ahead = self._ahead, None
+            return (ahead and ahead.take()) or _translate(self._text, is_quick, "foreground")
+
+        return tiers.object_file(self._key_of(is_quick), generate)
+
+
+def load(module: ir.Module, *exports: str, imports: Iterable[Import] = ()) -> Loaded:
+    """Optimised code for `module`, which is left empty."""
+    return Translation(module).load(*exports, imports=imports)
 
 
 def has_quick_code() -> bool:
@@ -101,5 +129,6 @@ def has_quick_code() -> bool:
     return is_ours and host().has_fma and not is_on("NO_QUICK_CODE")
 
 
-def _object_file(key: str, text: str, user: Literal["quick", "foreground"]) -> bytes:
-    return tiers.object_file(key, lambda: optimiser.object_file(text, optimiser.host_machine(user)))
+def _translate(text: str, is_quick: bool, thread: Literal["foreground", "background"]) -> bytes:
+    text = tiers.for_quick_code(text) if is_quick else tiers.for_optimiser(text)
+    return optimiser.object_file(text, optimiser.host_machine(thread, is_quick))

@@ -29,9 +29,11 @@ _DEFINED_NAME = re.compile(r'@(?:"([^"]+)"|([^(]+))')
 
 
 @functools.cache
-def host_machine(user: Literal["quick", "foreground", "background"]) -> capi.TargetMachine:
-    """Each user has its own, as they may run at once."""
-    return capi.TargetMachine(*capi.host(), is_quick=user == "quick")
+def host_machine(
+    thread: Literal["foreground", "background"], is_quick: bool = False
+) -> capi.TargetMachine:
+    """Each thread has its own, as they may run at once."""
+    return capi.TargetMachine(*capi.host(), is_quick=is_quick)
 
 
 def object_file(text: str, machine: capi.TargetMachine, *, fully: bool = False) -> bytes:

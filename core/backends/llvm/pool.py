@@ -16,13 +16,13 @@ from __future__ import annotations
 import enum
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from recursive.core.backends.llvm import emit, ir, jit, pool_state
 from recursive.core.backends.llvm.emit import I32, I64, POINTER, VOID, Code, Local, Pointer, Reg
 from recursive.core.backends.llvm.instructions import Builder
-from recursive.core.backends.llvm.linker import Import, Loaded
+from recursive.core.backends.llvm.linker import Import
 from recursive.core.support import threads
 
 RUN = "recursive.run"
@@ -225,11 +225,18 @@ def _emit_run(module: ir.Module) -> None:
 
 
 @functools.cache
-def machine_code() -> Loaded:
-    """Give it to `pool_state.start`."""
+def start_compiling() -> Callable[[], Import]:
+    """Gives a function that waits for `run`."""
     _emit_run(module := ir.Module())
-    state = Import(_STATE, pool_state.address_of_state, (_STATE_BYTES,))
-    return jit.load(module, RUN, imports=(state, Import(_LIMIT, pool_state.address_of_limit)))
+    (translation := jit.Translation(module)).start()
+
+    @functools.cache
+    def finish() -> Import:
+        state = Import(_STATE, pool_state.address_of_state, (_STATE_BYTES,))
+        code = translation.load(RUN, imports=(state, Import(_LIMIT, pool_state.address_of_limit)))
+        return Import(RUN, pool_state.start, (code,))
+
+    return finish
 
 
 def new_task(code: Code) -> ir.Function:

@@ -44,6 +44,8 @@ class LlvmModule(ir.Module):
         self.helpers: dict[Hashable, ir.Function] = {}
         self.imports: dict[str, Import] = {}
         """The helpers that other modules hold, and NumPy's routines."""
+        self.late_imports: dict[str, Callable[[], Import]] = {}
+        """Those whose code is still being made."""
         self.own_count = 0
         """The first so many objects only hold places."""
         self.line_marks: LineMarks | None = None
@@ -61,16 +63,30 @@ class LlvmModule(ir.Module):
         self._new_helpers = self._new_helpers or _HelperLibrary()
         return self._new_helpers
 
-    def load(self, *exports: ir.Function, patience: int = tiers.MOST_PATIENCE) -> list[Linked]:
-        """It is optimised after `patience` counted calls, or once code that calls it is."""
+    def load(
+        self,
+        *exports: ir.Function,
+        patience: int = tiers.MOST_PATIENCE,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> list[Linked]:
+        """It is optimised after `patience` counted calls, or once code that calls it is.
+
+        `meanwhile` is other work, for while LLVM is busy.
+        """
+        translation = jit.Translation(self, patience)
+        if meanwhile or (self._new_helpers and patience):
+            translation.start()
         if self._new_helpers:
-            self._new_helpers.share()
+            self._new_helpers.share(meanwhile)
+        elif meanwhile:
+            meanwhile()
         for key, function in self.helpers.items():
             if function.is_declaration:
                 self.imports[function.name] = _shared_helpers[key].as_import(function.name)
                 self.objects[self.position_of(function)] = _shared_helpers[key].table
         names = (function.name for function in exports)
-        loaded = jit.load(self, *names, imports=self.imports.values(), patience=patience)
+        imports = *self.imports.values(), *(find() for find in self.late_imports.values())
+        loaded = translation.load(*names, imports=imports)
         table = (*[None] * self.own_count, *self.objects[self.own_count :], loaded)
         return [Linked(table, export) for export in range(len(exports))]
 
@@ -81,9 +97,10 @@ class _HelperLibrary(LlvmModule):
     def library(self) -> LlvmModule:
         return self
 
-    def share(self) -> None:
+    def share(self, meanwhile: Callable[[], object] | None) -> None:
         shared = {key: it for key, it in self.helpers.items() if it.blocks and not it.linkage}
-        _shared_helpers.update(zip(shared, self.load(*shared.values()), strict=True))
+        linked = self.load(*shared.values(), meanwhile=meanwhile)
+        _shared_helpers.update(zip(shared, linked, strict=True))
 
 
 _shared_helpers: dict[Hashable, Linked] = {}

@@ -47,7 +47,7 @@ _LONGEST_WAIT = 10
 """Seconds. The collector may have the other thread run a `__del__` that needs the caller's lock."""
 
 _OPTIMISER = threading.RLock()
-"""Held while a hot module is optimised. Its holder never waits for the compiler's lock."""
+"""Held while LLVM works in the background. Its holder never waits for the compiler's lock."""
 _STACK_SIZE = threading.RLock()
 """Held while the size for new threads is ours."""
 _has_exited = False
@@ -97,6 +97,10 @@ def for_optimiser(text: str) -> str:
 def object_file(key: str, generate: Callable[[], bytes]) -> bytes:
     """The code for `key`, from memory or from the disk if it is there."""
     return _remembered(key, _recent.pop(key, b"") or disk.cached(key, generate))
+
+
+def has_object_file(key: str) -> bool:
+    return key in _recent or disk.read(key) is not None
 
 
 def _remembered(key: str, code: bytes) -> bytes:
@@ -230,6 +234,18 @@ def _optimised(text: str) -> bytes:
         from recursive.core.backends.llvm import optimiser  # late: it brings in LLVM
 
         return optimiser.object_file(for_optimiser(text), optimiser.host_machine("background"))
+
+
+def in_background(work: Callable[[], object]) -> None:
+    """Have it done in turn with the optimiser's work, if there is a thread to be had."""
+
+    def run() -> None:
+        with _OPTIMISER:
+            if not _is_exiting():
+                work()
+
+    if not _is_exiting():
+        _start_thread(run)
 
 
 def _start_thread(work: Callable[[], object]) -> bool:

@@ -146,6 +146,14 @@ def test_with_no_thread_to_be_had_the_caller_optimises(quick_decay, compiled, mo
     assert compiled == ["quick", "resumption", "optimised"]
 
 
+def test_a_plan_that_reads_the_sign_of_its_own_nan_has_one_tier(compiled):
+    def signs(x):
+        return np.copysign(2.0, -x[0] * x[1])
+
+    assert recursive.script(signs, require_native=True)(X) == -2
+    assert compiled == ["optimised"]
+
+
 def test_large_kernels_never_run_as_quick_code(compiled):
     def total(x):
         return (np.exp(x) * 1.375).sum()

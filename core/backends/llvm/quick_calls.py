@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from recursive.core.analysis import work
+from recursive.core.analysis import queries, work
 from recursive.core.backends.llvm import ir, jit, osr
 from recursive.core.backends.llvm.contexts import BlockContext
 from recursive.core.backends.llvm.emit import BOOL, I64, U64, Local, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Builtin, Runtime, catch, helper
 from recursive.core.backends.llvm.tiers import MOST_PATIENCE, Word
 from recursive.core.backends.llvm.values import Junction
-from recursive.core.ir import Graph
+from recursive.core.ir import Graph, Value
+from recursive.core.ops import control, elementwise
 
 _LONGEST_STRETCH, _LONGEST_CALL = 4_000_000, 50_000_000
 """Nanoseconds in optimised code, between safepoints and in all. Past either, there is no quick."""
@@ -25,6 +26,7 @@ _WORK_OF_A_CALL = 1 << 15
 class QuickCalls:
     def __init__(self, rt: Builtin, graph: Graph) -> None:
         may_be_quick = jit.has_quick_code() and not rt.module.line_marks  # or it would be profiled
+        may_be_quick = may_be_quick and not _reads_computed_sign(graph)
         bound = work.bound_within(graph, _LONGEST_STRETCH) if may_be_quick else None
         is_long = bound and bound.in_all > _LONGEST_CALL and not bound.inputs
         self._rt, self._bound = rt, None if is_long else bound
@@ -84,6 +86,22 @@ class QuickCalls:
             osr.write_transfers(function, self._transfers)
         calls = _HOT_AFTER // (self._bound.nanoseconds + 1)
         return int(min(max(calls, _LEAST_PATIENCE), MOST_PATIENCE))
+
+
+def _reads_computed_sign(graph: Graph) -> bool:
+    """LLVM may give a NaN either sign, and such a plan would turn that into a number."""
+    readers = elementwise.SIGNBIT, elementwise.COPYSIGN
+    nodes = [*graph.body.walk()]
+    carried = {it for node in nodes if node.op in control.LOOPS for it in node.blocks[0].params}
+
+    def is_computed(value: Value) -> bool:
+        if before := queries.inputs_of(value, elementwise.CAST):
+            return is_computed(before[0])
+        if node := value.node:
+            return isinstance(node.op, elementwise.Elementwise) or bool(node.blocks)
+        return value in carried
+
+    return any(is_computed(node.inputs[-1]) for node in nodes if node.op in readers)
 
 
 @helper(Pointer)

@@ -67,6 +67,8 @@ class Attributes(TypedDict, total=False):
     length: int
     task: str
     kind: str
+    movable: int
+    scale: int
     is_stable: bool
     _is_stable: bool
     _length: int
@@ -87,6 +89,7 @@ class Attributes(TypedDict, total=False):
     step: int
     first: int
     sources: tuple[tuple[int, ...], ...]
+    _is_whole: bool
     axes: tuple[int, ...]
     keepdims: bool
     reduction: Any  # ops: Reduction

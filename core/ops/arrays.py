@@ -29,11 +29,11 @@ SLICE = Op(
     onnx=lambda graph, array, start, count, axis, step: array.narrow(axis, start, count, step),
 )
 """`slice_axis[axis, step](array, start, count)`. If `count` is 0, `start` is too."""
-REMAP = Op("remap", Effect.VIEWS, attrs="sources", onnx=onnx_array_rules.remap)
+REMAP = Op("remap", Effect.VIEWS, attrs="sources _is_whole?", onnx=onnx_array_rules.remap)
 """`remap[sources](array, *sizes)`: axis `i` steps along all the axes in `sources[i]` at once.
 
 One source for each axis transposes, none broadcasts, two take a diagonal, and a source that two
-axes share slides a window.
+axes share slides a window. One that `_is_whole` differs from its array only to Python.
 """
 RESHAPE = Op("reshape", Effect.VIEWS, onnx=lambda graph, array, *sizes: array.reshape(sizes))
 """`reshape(array, *sizes)`: the memory of a dense array, as another dense array."""

@@ -25,10 +25,12 @@ from recursive.core.passes.recurrences import join_recurrences
 from recursive.core.passes.safepoints import drop_needless_safepoints
 from recursive.core.passes.selects import turn_branches_into_selects
 from recursive.core.passes.unroll_and_jam import unroll_and_jam
+from recursive.core.passes.view_elision import elide_whole_views
 from recursive.core.support.metrics import timed
 
 PASSES = (
     drop_needless_error_test,
+    elide_whole_views,
     hoist_invariant_loads,  # while each loop still has its deopt state
     find_counted_loops,
     drop_proved_bounds,

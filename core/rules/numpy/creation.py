@@ -174,7 +174,8 @@ def _linspace(
     result = positions * (span / steps) + first
     if endpoint:
         result = positions.equals(steps).select(last, result)
-    return result.astype(wanted).symbol
+    is_view = np.linspace(0, 1, 2, dtype=wanted).base is not None and ir.less(int(endpoint), num)
+    return views.of_temporary(cx, result.astype(wanted).value, is_view)
 
 
 @rule(np.arange)

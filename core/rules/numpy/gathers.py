@@ -54,29 +54,33 @@ class _Selection:
         sizes = cx.ir.sizes(self.view)
         return [*sizes[: self.first], *self.shape, *sizes[self.first + len(self.indices) :]]
 
-    def order(self) -> Sequence[int]:
-        """The memory order of NumPy's result."""
+    def example(self) -> Any:
+        """NumPy's result for probes."""
         key: list[Any] = [slice(None)] * self.first
         for index in self.indices:
             key.append(probe(array_type(index)))
             key[-1][...] = 0
-        return operands.memory_order(probe(array_type(self.view))[tuple(key)])
+        return probe(array_type(self.view))[tuple(key)]
 
 
-def gather(cx: Context, array: Value, parts: Sequence[Symbol]) -> Symbol:
+def gather(cx: Context, array: Value, parts: Sequence[Symbol], may_view: bool = True) -> Symbol:
     parts = [_as_part(cx, part) for part in parts]
     if _is_whole_mask(array, parts) and is_array(mask := parts[0]) and _is_long(cx, mask):
         cx.ir.same_sizes(cx.ir.sizes(mask), cx.ir.sizes(array))
         return _compressed(cx, mask, array)
-    chosen = _select(cx, array, parts)
+    example = (chosen := _select(cx, array, parts)).example()
+    result = _gathered(cx, chosen, operands.memory_order(example))
+    return views.of_temporary(cx, result, may_view and example.base is not None)
+
+
+def _gathered(cx: Context, chosen: _Selection, order: Sequence[int]) -> Value:
+    dtype = dtype_of(chosen.view)
     sizes, lengths = chosen.sizes(cx), cx.ir.sizes(chosen.view)[chosen.first :]
     if cx.target.takes(arrays.GATHER) or _is_large(cx, sizes):
         _guard_in_range(cx, chosen.indices, lengths)
         inputs = [chosen.view, *chosen.indices]
-        return cx.ir.new_array(
-            arrays.GATHER, inputs, dtype_of(array), sizes, chosen.order(), first=chosen.first
-        )
-    result = empty(cx, sizes, dtype_of(array), chosen.order())
+        return cx.ir.new_array(arrays.GATHER, inputs, dtype, sizes, order, first=chosen.first)
+    result = empty(cx, sizes, dtype, order)
 
     @terms.nest(cx, chosen.shape)
     def _(*at: terms.Term) -> None:

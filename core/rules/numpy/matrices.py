@@ -183,7 +183,8 @@ def _cross(cx: Context, a: Term, b: Term) -> Symbol:
     for k in range(3):
         (a1, a2), (b1, b2) = ([component(x, k + 1), component(x, k + 2)] for x in (a, b))
         indexing.fill(cx, component(result, k).value, (a1 * b2 - a2 * b1).symbol)
-    return result.symbol
+    vectors = np.ones((*[1] * len(batch), 3))
+    return views.of_temporary(cx, result.value, np.cross(vectors, vectors).base is not None)
 
 
 @rule(np.kron)

@@ -197,7 +197,9 @@ def _tile(cx: Context, A: Value, reps: Symbol) -> Symbol:
     if not counts or order_of(np.array, array):
         raise Unsupported("only an array in C order is tiled natively", Remedy.CONTIGUOUS)
     operands.guard_has_elements(cx, array)  # else NumPy gives a view
-    return _repeated(cx, array, [*[1] * (array_type(array).rank - len(counts)), *counts], True)
+    tiled = _repeated(cx, array, [*[1] * (array_type(array).rank - len(counts)), *counts], True)
+    is_copy = cx.ir.all(cx.ir.equal(count, 1) for count in counts)
+    return views.of_temporary(cx, tiled, cx.ir.negate(is_copy))
 
 
 @rule(np.repeat, np.ndarray.repeat)

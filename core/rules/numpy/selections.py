@@ -72,7 +72,8 @@ def _take(cx: Context, a: Value, indices: Symbol, axis: Symbol = NONE) -> Symbol
         item = indexing.get(cx, array, tuple_of([*[symbols.lift(slice(None))] * along, chosen]))
         return copy(cx, item) if is_array(item) else item
     outer = [_counting(cx, array, k, along + array_type(chosen).rank) for k in range(along)]
-    return operands.in_order(cx, as_array(cx, gathers.gather(cx, array, [*outer, chosen])))
+    taken = gathers.gather(cx, array, [*outer, chosen], may_view=False)
+    return operands.in_order(cx, as_array(cx, taken))
 
 
 def _key_along(cx: Context, arr: Symbol, indices: Symbol, axis: Symbol) -> list[Symbol]:

@@ -19,7 +19,7 @@ from recursive.core.rules import Context, Size, Symbol, Unsupported, WrongForm, 
 from recursive.core.rules.numpy import indexing, operands
 from recursive.core.rules.numpy.operands import as_axes, as_axis, as_sizes, copy, dtype_of, view
 from recursive.core.specialise import sequences, symbols
-from recursive.core.specialise.builder import as_symbol, known_sizes
+from recursive.core.specialise.builder import Condition, as_symbol, known_sizes
 from recursive.core.specialise.symbols import NONE, Built, Known, array_type, scalar_type, tuple_of
 
 _SHAPE_KEYWORD = list(inspect.signature(np.reshape).parameters)[1]
@@ -57,6 +57,21 @@ def remap(
 def transposed(cx: Context, array: Value, axes: Iterable[int]) -> Value:
     sizes, axes = cx.ir.sizes(array), list(axes)
     return remap(cx, array, [(axis,) for axis in axes], [sizes[axis] for axis in axes])
+
+
+def of_temporary(cx: Context, array: Value, is_view: Condition = True) -> Value:
+    """Where NumPy gives a view of a new array, which has a `base` and cannot be resized."""
+    if not cx.target.keeps_objects:
+        return array
+    type, sizes = array_type(array), cx.ir.sizes(array)
+    sources = tuple((axis,) for axis in range(type.rank))
+
+    def whole() -> list[Value]:
+        inputs = [array, *sizes]
+        return [cx.ir.array(arrays.REMAP, inputs, type, sizes, sources=sources, _is_whole=True)]
+
+    (result,) = cx.flow.branch(is_view, whole, lambda: [array])
+    return cx.ir.value(result)
 
 
 def insert_axes(cx: Context, array: Value, positions: Sequence[int]) -> Value:

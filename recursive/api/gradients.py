@@ -23,6 +23,7 @@ from recursive.api.scripting import script_with
 from recursive.binding.callables import ScriptCallable
 from recursive.binding.derivatives import differentiate
 from recursive.binding.disabling import is_disabled
+from recursive.binding.in_place import sending
 from recursive.binding.methods import is_scriptable_function
 from recursive.binding.script_module import main_entry
 from recursive.binding.session import Options, Session, entries_of, exported_names
@@ -132,13 +133,23 @@ class _PlainRecipe(NamedTuple):
     """The further arguments of `gradient_function`, for each order of derivative."""
 
     def __call__(self) -> tuple[Any, ...] | None:
-        """None if `pickle` could not name the code, and so could not take the model either."""
+        """None if the pickler could not name the code, and so could not take the model either."""
         marked = [(it, (attached_slots(it) or Slots()).kinds) for it in modules(self.model)]
+        classes = [*dict.fromkeys(type(module) for module, _ in marked)]
         try:
-            pickle.dumps([self.fn, *{type(module) for module, _ in marked}])
+            pickle.dumps([self.fn, *classes])
         except (pickle.PicklingError, AttributeError):
-            return None
+            if not sending.is_sending_by_value():
+                return None
+            return _sent_gradient, ({it: sending.origins_of(it) for it in classes}, *self, marked)
         return _plain_gradient, (*self, marked)
+
+
+def _sent_gradient(origins: dict[type, sending.Origins], *recipe: Any) -> ScriptCallable:
+    """Pickles name this function."""
+    for cls, found in origins.items():
+        sending.restore(cls, found)
+    return _plain_gradient(*recipe)
 
 
 def _plain_gradient(model: Any, fn: FunctionType, orders: Any, marked: Any) -> ScriptCallable:

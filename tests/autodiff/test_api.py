@@ -332,3 +332,19 @@ def test_modules_of_one_class_may_have_different_parameters():
     models[1].last = np.ones(2)
     gradients = [grad(model, "parameters") for model in models]
     assert [[*each(np.ones(2))] for each in gradients] == [["weights.0", "last"], ["weights.0"]]
+
+
+def test_the_gradient_of_a_local_class_is_sent_with_its_model():
+    cloudpickle = pytest.importorskip("cloudpickle")
+
+    class Local:
+        def forward(self, x):
+            return (self.scale * x).sum()
+
+    model = Local()
+    model.scale = 2.0
+    gradient = grad(model.forward)
+    assert_allclose(pickle.loads(pickle.dumps(gradient))(X), np.full_like(X, 2.0))
+    model, gradient = pickle.loads(cloudpickle.dumps((model, gradient)))
+    model.scale = 3.0
+    assert_allclose(gradient(X), np.full_like(X, 3.0))

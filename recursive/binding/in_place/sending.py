@@ -11,6 +11,7 @@ import functools
 import linecache
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from recursive.core.objects.libraries import is_any_library, user_functions_in
 from recursive.core.objects.mro import own_members
 
 _DEFINITIONS = (ast.FunctionDef, ast.Lambda, ast.Import, ast.ImportFrom)
+_BY_VALUE = frozenset(("cloudpickle", "dill"))
 
 
 class SentSources(NamedTuple):
@@ -28,6 +30,14 @@ class SentSources(NamedTuple):
     """Of each function that the class leads to, by its qualified name and its first line."""
     texts: dict[str, list[str]]
     """The lines of the cells, which are no files."""
+
+
+def is_sending_by_value() -> bool:
+    """Whether the pickler that is at work takes a class that it cannot name."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    owners = (it.f_locals.get("self") for it in frames if it.f_code.co_name == "dump")
+    bases = type(next(owners, None)).__mro__
+    return any(not _BY_VALUE.isdisjoint(base.__module__.split(".")) for base in bases)
 
 
 def origins_of(cls: type) -> SentSources:

@@ -205,7 +205,7 @@ class Callees:
         if intrinsic := self._program.intrinsic(fn):
             return intrinsic.call
         if directives.is_ignored(fn):
-            return fn
+            return self._with_handles(fn, fn)
         if is_checker(fn):
             return self._body(checked.stand_in_for(fn))
         if fn is checked.check_result:
@@ -219,10 +219,26 @@ class Callees:
                 return self.adapting(fn, roles)
             return wrappers.rewrap_decorator(fn, self.resolve)
         if is_large_library(fn) and not self._program.is_compiled(fn):
-            return wrappers.rewrap_decorator(fn, self.resolve)
+            return self._with_handles(fn, wrappers.rewrap_decorator(fn, self.resolve))
         if overloads := overloads_of(fn):
             return functools.wraps(fn)(self.selector(overloads))
         return self._body(fn)
+
+    def _with_handles(self, fn: FunctionType, plain: Callable[..., Any]) -> Callable[..., Any]:
+        """Make a plain function that calls `id` agree with compiled code about a module's."""
+        if not directives.HandleAddresses.are_taken_by(fn):
+            return plain
+
+        def convert(argument: object) -> object:
+            given = directives.HandleAddresses.for_callback(argument)
+            self._program.has_floor &= given is argument  # an original would not convert it
+            return given
+
+        @functools.wraps(plain)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return plain(*map(convert, args), **{name: convert(it) for name, it in kwargs.items()})
+
+        return call
 
     def _check_result(self, checker: checked.Checker, /, *args: Any, **kwargs: Any) -> None:
         """It goes through the arguments again, which Python would not."""

@@ -78,6 +78,8 @@ class Program:
         """Those that its code has been compiled from, here or by the process that stored it."""
         self.meter, self.is_metered = Meter(), on_compile is not None
         self.custody = Custody()
+        self.has_floor = True
+        """Whether any function may give way to its original."""
         self.falls_back = False
         """Whether a callee that cannot be compiled runs as plain Python, and is not refused."""
         self.entries: set[CodeType] = set()
@@ -134,7 +136,7 @@ class Program:
                 needing = {fn.__code__ for fn in needing_base_tier(self)}
                 found = {fn.__code__ for fn in self.hierarchy.surveyed()}
                 self._plain = self.hierarchy.version, found - needing
-            if may_run := code in self._plain[1]:
+            if may_run := self.has_floor and code in self._plain[1]:
                 Floors.allowed.add(code)
             return may_run
 

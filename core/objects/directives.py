@@ -87,6 +87,10 @@ class HandleAddresses:
     """`recursive/binding/addresses.py` says whose `id` stands for an object's in compiled code."""
 
     holder_of: ClassVar[Callable[[object], object]] = lambda value: value
+    are_taken_by: ClassVar[Callable[[FunctionType], bool]] = lambda _: False
+    """Whether a function that is not compiled may call `id`."""
+    for_callback: ClassVar[Callable[[object], object]] = lambda value: value
+    """What such a function gets, so that it finds the `id` that compiled code does."""
 
 
 class Floors:

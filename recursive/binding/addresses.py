@@ -3,13 +3,15 @@
     GAINS[id(fast)] = 2.0           GAINS[id(self)] in a method finds that
 
 A model keeps its objects' own if it also takes them where it is not compiled, since those agree.
+A plain callback that comes only at run time, and takes one too, is given the handle.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from recursive.convert.surroundings import Surroundings
 from recursive.core.analysis.mentions import mentions_of
@@ -24,6 +26,7 @@ from recursive.state.tree import submodules
 _CALLED_FROM_C = ("__del__", "__eq__", "__hash__", "__lt__")
 _COPYING = ("__deepcopy__", "deepcopy")
 """A memo goes by `id`."""
+_takers: WeakKeyDictionary[CodeType, bool] = WeakKeyDictionary()
 
 
 def _holder_of(value: object) -> object:
@@ -31,7 +34,22 @@ def _holder_of(value: object) -> object:
     return record.session.addresses.holder_of(record) if record else value
 
 
-HandleAddresses.holder_of = _holder_of
+def _for_callback(value: object) -> object:
+    record: Any = RECORDS.get(id(value))
+    is_taken = record and record.session.addresses.are_taken
+    return record.session.addresses.holder_of(record) if is_taken else value
+
+
+def _are_taken_by(fn: FunctionType) -> bool:
+    """A library's helpers are not searched. The closures of one `def` share an answer."""
+    if fn.__code__ not in _takers:
+        helpers = Surroundings((), [fn], None).functions if is_ignored(fn) else ()
+        _takers[fn.__code__] = any(map(_calls_id, [fn, *helpers]))
+    return _takers[fn.__code__]
+
+
+HandleAddresses.holder_of, HandleAddresses.for_callback = _holder_of, _for_callback
+HandleAddresses.are_taken_by = _are_taken_by
 
 
 class Addresses:
@@ -54,6 +72,10 @@ class Addresses:
         self._handles = {key: it for key, it in self._handles.items() if key in held}
 
     @on_demand
+    def are_taken(self) -> bool:
+        return any(map(_calls_id, Surroundings(list(self._code), (), None).functions))
+
+    @on_demand
     def _are_own(self) -> bool:
         code = list(self._code)
         reached = Surroundings(code, (), None).objects.values()
@@ -63,8 +85,11 @@ class Addresses:
             *(it.__wrapped__ for it in reached if type(it) is CACHE_WRAPPER),
             *(class_member(cls, name) for cls in filter(is_class, code) for name in _CALLED_FROM_C),
         ]
-        codes = (fn.__code__ for fn in plain if type(fn) is FunctionType)
-        return any("id" in mentions_of(it).globals for it in codes)
+        return any(map(_calls_id, plain))
+
+
+def _calls_id(fn: object) -> bool:
+    return type(fn) is FunctionType and "id" in mentions_of(fn.__code__).globals
 
 
 def _copies(fn: FunctionType) -> bool:

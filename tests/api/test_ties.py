@@ -17,7 +17,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from recursive import ArchiveError, Parameter, grad, script
+from recursive import ArchiveError, Parameter, grad, ignore, script
 
 OUTSIDE = None
 
@@ -399,6 +399,28 @@ class Listed(Amplifier):
 class Hashed(Listed):
     def __hash__(self):
         return id(self)
+
+
+class Notifying:
+    def forward(self, table, look_up):
+        table[id(self)] = 1.0
+        return self.total(table, look_up)
+
+    def total(self, table, look_up):
+        total = 0.0
+        for _ in range(3):
+            total += look_up(table, self)
+        return total
+
+
+def test_a_plain_callback_finds_the_id_that_compiled_code_does():
+    def key_of(model):
+        return id(model)
+
+    look_up = ignore(lambda table, model: table.get(key_of(model), 0.0))
+    fast, table = script(Notifying()), {}
+    assert {fast(table, look_up) for _ in range(600)} == {3.0} and [*table] == [id(fast)]
+    assert {fast.total(table, look_up) for _ in range(600)} == {3.0}
 
 
 def test_a_table_may_be_keyed_by_a_module_or_by_its_id(monkeypatch):

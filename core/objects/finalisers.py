@@ -56,9 +56,9 @@ def is_near_watched(objects: Iterable[object]) -> bool:
     return bool(watched_among([*itertools.islice(held_by(objects), _NEAR)]))
 
 
-def is_too_large_to_search(objects: list[object]) -> bool:
-    """Whether a guard might give up on what `held_by` has found."""
-    return len(objects) >= MAX_DYING or len(gc.get_referents(*objects)) >= MAX_DROPPED
+def share_of_search(objects: list[object]) -> float:
+    """A guard might give up on what `held_by` has found if this is 1 or more."""
+    return max(len(objects) / MAX_DYING, len(gc.get_referents(*objects)) / MAX_DROPPED)
 
 
 def has_finaliser(subject: object) -> bool:

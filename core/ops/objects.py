@@ -37,10 +37,12 @@ HAS_METHOD = Op("has_method", Effect.READS_HEAP, attrs="name function")
 """`has_method[name, function](object)`: whether that attribute is `function`, bound to it."""
 OWNS_DICT = Op("owns_dict")
 """`owns_dict(object)`: whether nothing else refers to its `__dict__`."""
-IS_WATCHED = Op("is_watched", attrs="kind")
-"""`is_watched[kind](object)`: whether it, or one that it holds, may have a finaliser.
+IS_WATCHED = Op("is_watched", attrs="kind movable scale")
+"""`is_watched[kind, movable, scale](*objects)`: whether dropping them may run a finaliser.
 
-It searches the "nearest" objects, those "dying" with it, or "all" of both.
+It searches what is "nearest" to the first, what is "dying" with them all, or "all" of both. With
+"whole", it is also a find that the first holds more than is near. The first `movable` objects are
+left out if the graph keeps them. `scale` multiplies the limits of the search for the dying.
 """
 
 LENGTH = Op("length", Effect.READS_HEAP)

@@ -302,7 +302,7 @@ def write_field(cx: Context, owner: Symbol, name: str, value: Symbol) -> None:
         return
     pointer, examples = _pointer_and_examples(cx, owner)
     former = [peek(example, name) for example in examples]
-    cx.heap.check_replaceable(former, lambda: cx.ir.load_attribute(pointer, name))
+    cx.heap.drops.check(former, lambda: cx.ir.load_attribute(pointer, name))
     if any(would_gain(example, name) for example in examples):
         cx.heap.keep_order_of_additions(class_of(owner))
     if len(cx.rolled) > 1:  # a store to memory would dominate an inner loop

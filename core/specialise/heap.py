@@ -12,24 +12,17 @@ import itertools
 import sys
 import types
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from typing import Any, NoReturn
 
 from recursive.annotations.types import BOOL, DYNAMIC, INT, Instance
 from recursive.core.base.profile import Item
 from recursive.core.declarations import constants_of
 from recursive.core.ir import Node, Value
-from recursive.core.objects.finalisers import (
-    has_finaliser,
-    held_by,
-    holds_nothing,
-    is_near_watched,
-    is_too_large_to_search,
-    watched_among,
-)
 from recursive.core.ops import objects, python
 from recursive.core.ops.python import UNBOUND
 from recursive.core.specialise.builder import TypedBuilder
+from recursive.core.specialise.drops import Drops
 from recursive.core.specialise.loading import Loader, Trust, is_plain_class, peek
 from recursive.core.specialise.outcomes import Restart, Rewind, Unsupported
 from recursive.core.specialise.patterns import JoinFailure, leaves
@@ -106,7 +99,8 @@ class Heap:
         is_exported: bool,
         speculates: bool,
     ) -> None:
-        self._is_exported, self._guards_deaths = is_exported, speculates and not is_exported
+        self._is_exported = is_exported
+        self.drops = Drops(ir, loader, has_guards=speculates and not is_exported)
         self._ir, self._loader, self._speculation, self._frozen = ir, loader, speculation, frozen
         self.state: State = {}
         self.loops_over_deques: set[Hashable] = set()
@@ -201,42 +195,13 @@ class Heap:
         if self.released and any(it in self.released for side in sides for it in leaves(side)):
             self._speculation.count += 1
 
-    def check_replaceable(
-        self,
-        examples: Sequence[object],
-        load: Callable[[], Value] | None = None,
-        is_deferred: bool = False,
-    ) -> None:
-        """Leave it to Python to drop any of these whose death could run the user's code.
-
-        Native code would do that at another moment, when the attributes are not yet, or no longer,
-        what the finaliser should see. `load` emits what is there at run time, for a guard.
-        """
-        dying = [*held_by(examples, {*map(id, self._loader.roots)})]
-        if any(map(has_finaliser, watched_among(dying))):
-            raise Unsupported("what this drops has a `__del__` or a weak reference's callback")
-        may_guard = self._guards_deaths and (is_deferred or self._ir.deopt_state)
-        if load and may_guard and not is_near_watched(examples):
-            if self._loader.has_exited and is_too_large_to_search(dying):
-                raise Unsupported("what this drops is too large to search for a finaliser")
-            if not is_deferred:
-                return self._guard_unwatched(load(), "all")
-            is_plain = all(map(holds_nothing, examples))
-            with self._ir.at_entry():
-                self._guard_unwatched(former := load(), "all" if is_plain else "nearest")
-            if not is_plain and self._ir.deopt_state:  # only if the assignment is reached
-                self._guard_unwatched(former, "dying")
-
-    def _guard_unwatched(self, former: Value, kind: str) -> None:
-        is_watched = self._ir.emit(objects.IS_WATCHED, [former], BOOL, kind=kind)
-        self._ir.guard(self._ir.negate(is_watched))
-
     def write(self, record: Record, field: Field, value: Symbol) -> None:
-        if record.pointer and (record, field) not in self.written:
-            former = self._initial.get((record, field))
-            if not (former and scalar_type(former)):  # whose class has been checked
+        if record.pointer:
+            former = self._initial.get(slot := (record, field))
+            if slot not in self.written and not (former and scalar_type(former)):
                 load = functools.partial(self.load, record, field)
-                self.check_replaceable([_example_of(record, field)], load, is_deferred=True)
+                self.drops.defer(slot, _example_of(record, field), load)
+            self.drops.assign(slot, self.state.get(record, {}).get(field), value)
         if record.cls in DICTS and field in self.state.get(record, {}):
             self.read(record, field)  # a key that only some paths have added has no one position
         self.state = {**self.state, record: {**self.state.get(record, {}), field: value}}
@@ -371,6 +336,7 @@ class Heap:
 
     def finish(self) -> None:
         """Guard that objects which were taken to be different really are."""
+        self.drops.finish()
         assert self._ir.miss.node
         self._ir.miss.node.attrs["_defers_writes"] = bool(self.written)
         users: dict[tuple[type, Field], dict[Record, None]] = {}

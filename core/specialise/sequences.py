@@ -304,7 +304,7 @@ def set_item(cx: Context, target: Symbol, index: Size, value: Symbol) -> None:
     if isinstance(target := _writable(cx, target), Value):
         if former := [item for it in cx.loader.examples.get(target, ()) for item in contents(it)]:
             load = functools.partial(cx.ir.emit, objects.LOAD_ITEM, [target, index], DYNAMIC)
-            cx.heap.check_replaceable(former, load)
+            cx.heap.drops.check(former, load)
         boxed = _box_item(cx, source_of(cx, target), value)
         cx.heap.note_list_write(cx.ir.node(objects.STORE_ITEM, [target, boxed, index]))
     elif isinstance(index, int):

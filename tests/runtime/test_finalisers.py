@@ -234,3 +234,66 @@ def test_what_is_only_moved_or_seldom_dropped_may_be_of_any_size():
     for _ in range(40):
         scripted(holder, np.zeros(1))
     assert scripted.misses == 1
+
+
+def from_two_places(holder, x):
+    holder.stage = 1
+    holder.held = None
+    holder.stage = 2
+    holder.table = None
+    holder.stage = 3
+    return holder.gain
+
+
+def after_a_move(holder, x):
+    holder.items = holder.held
+    holder.held = holder.table = None
+    holder.stage = 1
+    for item in x:
+        x = x + item
+    holder.items = None
+    holder.stage = 2
+    return holder.gain
+
+
+def in_a_loop(holder, x):
+    holder.table = None
+    for i in range(int(x.sum())):
+        holder.stage = i
+        holder.held = None
+    return holder.gain
+
+
+def from_a_list_too(holder, x):
+    holder.held = None
+    holder.stage = len(holder.table[0])
+    holder.table[0] = None
+    holder.stage = 2
+    return holder.gain
+
+
+@pytest.mark.parametrize("depth", [60, 200])
+@pytest.mark.parametrize("function", [from_two_places, after_a_move, in_a_loop, from_a_list_too])
+def test_a_deep_finaliser_runs_on_time_however_many_references_are_dropped(function, depth):
+    def fill(holder, make):
+        shared = chain(depth, make())
+        holder.held, holder.table = [shared], [shared]
+
+    scripted = recursive.script(function)
+    scenario(scripted, lambda holder, _: fill(holder, object))
+    assert scenario(scripted, fill) == scenario(function, fill)
+
+
+def test_a_result_is_a_view_of_a_temporary_where_numpys_is():
+    def make(x, picks, count):
+        count = int(count[0])
+        spaced = np.linspace(0, 1, 4), np.linspace(0, 1, 4, dtype="f4"), np.linspace(0, 1, count)
+        picked = x[:, picks], x[picks], np.take(x[:1], picks, 1)
+        return np.tile(x, 2), np.tile(x, count), np.cross(x, x), *spaced, *picked
+
+    scripted = recursive.script(make, require_native=True)
+    for count in (3, 1):
+        inputs = np.arange(9.0).reshape(3, 3), np.array([2, 0]), np.array([count])
+        for found, expected in zip(scripted(*inputs), make(*inputs), strict=True):
+            assert found.flags.owndata == expected.flags.owndata
+            np.testing.assert_array_equal(found, expected, strict=True)

@@ -7,7 +7,7 @@ specialiser has searched its examples whole: see `core/objects/finalisers.py`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType, ModuleType
 
@@ -31,55 +31,72 @@ from recursive.core.backends.llvm.values import flag
 from recursive.core.objects.finalisers import MAX_DROPPED, MAX_DYING
 
 _NEAREST = 32
-_OWN_REFERENCES = 2
-"""That of the place which is being assigned, and the plan's."""
-_DYING_QUEUE = 1
-"""It follows the count of visits."""
+_CLEAR, _FOUND, _UNFINISHED = range(3)
+_MOST_VISITS, _ROOM, _DYING_QUEUE = 1, 2, 3
+"""The words that follow the count of visits."""
 
 
-def is_watched(rt: Runtime, subject: Pointer, is_near: bool, is_deep: bool) -> Reg:
-    """Numbers, and arrays with neither a base nor a weak reference, need no search."""
-    if not (is_near or is_deep):
-        return flag(rt, False)
+def is_watched(rt: Runtime, subject: Pointer, beyond: Callable[[], Reg]) -> Reg:
+    """`beyond` emits the answer for one that holds more than the nearest objects.
+
+    Numbers, and arrays with neither a base nor a weak reference, need no search.
+    """
     answer = Local(~(rt.has_class(subject, float) | rt.has_class(subject, int)))
     with rt.when(rt.has_class(subject, np.ndarray)):
         base, references = map(subject.pointer_at, (NdArray.BASE, NdArray.WEAK_REFERENCES))
         answer.set(~(base.is_null & references.is_null))
     with rt.when(answer.get()):
-        answer.set(_search(rt, subject) if is_near else flag(rt, False))
-        if is_deep:
-            answer.set(answer.get() | _search_dying(rt, subject))
+        answer.set((outcome := _search(rt, subject)).eq(_FOUND))
+        with rt.when(outcome.eq(_UNFINISHED)):
+            answer.set(beyond())
     return answer.get()
 
 
-@helper(BOOL)
+def is_dying_watched(
+    rt: Runtime, dropped: Sequence[Pointer], slots: Pointer, slot_count: Reg, scale: int
+) -> Reg:
+    """The references in the plan's `slots` keep nothing alive."""
+    places = rt.stack(I64, len(dropped))
+    for position, subject in enumerate(dropped):
+        (places + position).store_pointer(subject)
+    words = rt.stack(I64, _DYING_QUEUE + 1 + MAX_DYING * scale)
+    (words + _MOST_VISITS).store(rt.index(MAX_DROPPED * scale))
+    (words + _ROOM).store(rt.index(MAX_DYING * scale))
+    return _search_dying(rt, places, rt.index(len(dropped)), slots, slot_count, words)
+
+
+@helper(I64)
 def _search(rt: Runtime, subject: Pointer) -> Reg:
     """Breadth first, with a queue whose first word counts the rest."""
     queue, visitor = rt.stack(I64, 1 + _NEAREST), _visitor(rt, _enqueue)
     queue.store(rt.index(0))
     _enqueue(rt, subject, queue)
     with _each_of(rt, queue) as item:
-        rt.give_if(_has_watcher(rt, item), True)
+        rt.give_if(_has_watcher(rt, item), rt.index(_FOUND))
         _traverse(rt, item, visitor, queue)
-    return flag(rt, False)
+    return queue.load().eq(_NEAREST).select(rt.index(_UNFINISHED), rt.index(_CLEAR))
 
 
 @helper(BOOL)
-def _search_dying(rt: Runtime, subject: Pointer) -> Reg:
+def _search_dying(
+    rt: Runtime, places: Pointer, count: Reg, slots: Pointer, slot_count: Reg, words: Pointer
+) -> Reg:
     """Trial deletion, as in the cycle collector. The same visits then put the counts back."""
-    rt.give_if(subject.number_at(abi.PyObject.REFERENCES) > _OWN_REFERENCES, False, likely=None)
-    words = rt.stack(I64, _DYING_QUEUE + 1 + MAX_DYING)
+    places, slots, words = places.view(I64), slots.view(I64), words.view(I64)
     queue, is_found = words + _DYING_QUEUE, Local(flag(rt, False))
-    queue.store(rt.index(1))
-    (queue + 1).store_pointer(subject)
-    for visit in (_drop, _restore):
+    queue.store(rt.index(0))
+    for visit, change in ((_drop, -1), (_restore, 1)):
+        with rt.range(0, slot_count) as i, rt.when(~(own := (slots + i).load_pointer()).is_null):
+            _add_references(own, change)
         words.store(rt.index(0))
         visitor = _visitor(rt, visit)
+        with rt.range(0, count) as i:
+            rt.call_at(visitor, llvm_type(I32), (places + i).load_pointer(), words)
         with _each_of(rt, queue) as item:
             _traverse(rt, item, visitor, words)
             if visit is _restore:
                 is_found.set(is_found.get() | _has_watcher(rt, item))
-    return is_found.get() | words.load().eq(MAX_DROPPED) | queue.load().eq(MAX_DYING)
+    return is_found.get() | _is_spent(words) | queue.load().eq((words + _ROOM).load())
 
 
 @contextmanager
@@ -121,7 +138,7 @@ def _visitor(rt: Runtime, visit: Callable[[Runtime, Pointer, Pointer], Reg]) -> 
     return rt.address_of(function)
 
 
-def _enqueue(rt: Runtime, item: Pointer, queue: Pointer, room: int = _NEAREST) -> Reg:
+def _enqueue(rt: Runtime, item: Pointer, queue: Pointer, room: int | Reg = _NEAREST) -> Reg:
     with rt.when(~_is_class(item) & (queue.load() < room)):
         queue.store(queue.load() + 1)
         (queue + queue.load()).store_pointer(item)
@@ -130,27 +147,35 @@ def _enqueue(rt: Runtime, item: Pointer, queue: Pointer, room: int = _NEAREST) -
 
 def _drop(rt: Runtime, item: Pointer, words: Pointer) -> Reg:
     with _counting(rt, item, words, -1) as references, rt.when(references.eq(0)):
-        _enqueue(rt, item, words + _DYING_QUEUE, MAX_DYING)
-    return words.load().eq(MAX_DROPPED)
+        _enqueue(rt, item, words + _DYING_QUEUE, (words + _ROOM).load())
+    return _is_spent(words)
 
 
 def _restore(rt: Runtime, item: Pointer, words: Pointer) -> Reg:
     with _counting(rt, item, words, 1):
         pass
-    return words.load().eq(MAX_DROPPED)
+    return _is_spent(words)
+
+
+def _is_spent(words: Pointer) -> Reg:
+    return words.load().eq((words + _MOST_VISITS).load())
 
 
 @contextmanager
 def _counting(rt: Runtime, item: Pointer, words: Pointer, change: int) -> Iterator[Reg]:
     """Count a visit, and change the references of an object that holds or watches anything."""
-    with rt.when(words.load() < MAX_DROPPED):
+    with rt.when(~_is_spent(words)):
         words.store(words.load() + 1)
         cls = class_of(item)
         traits = cls.number_at(PyType.FLAGS) & abi.HAS_COLLECTOR | cls.number_at(PyType.FINALISE)
         with rt.when((traits | cls.number_at(PyType.WEAK_REFERENCES)).ne(0) & ~_is_class(item)):
-            references = (item + abi.PyObject.REFERENCES).view(I64)
-            references.store(references.load() + change)
-            yield references.load()
+            yield _add_references(item, change)
+
+
+def _add_references(item: Pointer, change: int) -> Reg:
+    references = (item + abi.PyObject.REFERENCES).view(I64)
+    references.store(references.load() + change)
+    return references.load()
 
 
 def _is_class(item: Pointer) -> Reg:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 
 from recursive.annotations.types import Instance, Singleton, Union
 from recursive.core.analysis import queries
@@ -12,9 +13,12 @@ from recursive.core.backends.cpython.frame import PlanFrame, Rules
 from recursive.core.backends.llvm import abi
 from recursive.core.backends.llvm.emit import BOOL, I32, I64, U64, Pointer, Reg
 from recursive.core.backends.llvm.runtime import Runtime, helper, keep, put
-from recursive.core.backends.llvm.values import ArrayValue, Held, Junction, widen
+from recursive.core.backends.llvm.values import ArrayValue, Held, Junction, flag, widen
 from recursive.core.ir import Effect, Node, Value
 from recursive.core.ops import checks, control, objects, python, subroutines
+from recursive.core.support.reachable import reachable
+
+_RENAMING = (objects.BOX, objects.NARROW, objects.UNBOX, objects.WIDEN)
 
 RULES = Rules()
 
@@ -83,21 +87,46 @@ def _is_sole_owner(rt: Runtime, owner: Pointer) -> Reg:
 
 @RULES.of(objects.IS_WATCHED)
 def _is_watched(frame: PlanFrame, node: Node) -> Held:
-    kind, subject = node.attrs["kind"], node.inputs[0]
-    is_deep = kind != "nearest" and not _is_kept(subject)
-    return finalisers.is_watched(frame.rt, frame.pointer(subject), kind != "dying", is_deep)
+    kind, first = node.attrs["kind"], node.inputs[0]
+    kept = [it for it in node.inputs[: node.attrs["movable"]] if _is_kept(it)]
+    dropped = [frame.pointer(it) for it in node.inputs if it not in kept]
+
+    def search_dying() -> Reg:
+        if first in kept or kind == "nearest":
+            return flag(frame.rt, False)
+        own = frame.slot(0), frame.rt.index(frame.slot_count)
+        return finalisers.is_dying_watched(frame.rt, dropped, *own, node.attrs["scale"])
+
+    if kind == "dying":
+        return search_dying()
+    beyond = (lambda: flag(frame.rt, True)) if kind == "whole" else search_dying
+    return finalisers.is_watched(frame.rt, frame.pointer(first), beyond)
 
 
 def _is_kept(pointer: Value) -> bool:
-    """Whether the code stores it or carries it on, as a swap does."""
-    return any(
-        _is_kept(user.result)
-        if user.op in (objects.UNBOX, objects.WIDEN)
-        else queries.destination(user) is not None
-        or (Effect.CAPTURES in user.op.effects and pointer in user.inputs[1:])
-        or user.op in (python.LIST, python.TUPLE, control.RETURN)
-        for user in pointer.users
-    )
+    """Whether the code returns it or stores it elsewhere, as a swap does."""
+
+    def other_names(value: Value) -> Iterator[Value]:
+        for user in value.users:
+            yield from (to for source, to in queries.transfers(user) if source is value)
+            yield from user.results if user.op in _RENAMING else ()
+
+    def keeps(user: Node, value: Value) -> bool:
+        if user.op is checks.DEOPT_STATE or _writes_back(user, pointer.node):
+            return False
+        is_stored = Effect.CAPTURES in user.op.effects and value in user.inputs[1:]
+        return is_stored or user.op in (python.LIST, python.TUPLE, control.RETURN)
+
+    return any(keeps(user, it) for it in reachable([pointer], other_names) for user in it.users)
+
+
+def _writes_back(store: Node, load: Node | None) -> bool:
+    """Whether it is for the paths that leave the loaded attribute or key alone."""
+    if not load or store.inputs[0] is not load.inputs[0]:
+        return False
+    if load.op is objects.LOOKUP:
+        return load.inputs[1] in store.inputs[1:2]
+    return store.op is objects.STORE_ATTRIBUTE and store.attrs["name"] == load.attrs.get("name")
 
 
 @RULES.of(objects.LENGTH)

@@ -171,7 +171,7 @@ def _change(cx: Context, method: Callable[..., Any], queue: Symbol, *arguments: 
         raise Unsupported("a deque changes in a loop over a deque", Remedy.COPY)
     examples = cx.loader.examples.get(cx.ir.value(queue), ())
     droppers = (it for it in examples if type(it) is deque and (not arguments or it.maxlen))
-    cx.heap.check_replaceable([item for it in droppers for item in it])
+    cx.heap.drops.check([item for it in droppers for item in it])
     cx.ir.call_builtin(method, *map(cx.box, (queue, *arguments)))
     cx.ir.deopt_state = None
 

@@ -145,7 +145,7 @@ class _PlainRecipe(NamedTuple):
         return _plain_gradient, (*self, marked)
 
 
-def _sent_gradient(origins: dict[type, sending.Origins], *recipe: Any) -> ScriptCallable:
+def _sent_gradient(origins: dict[type, sending.SentSources], *recipe: Any) -> ScriptCallable:
     """Pickles name this function."""
     for cls, found in origins.items():
         sending.restore(cls, found)

@@ -7,15 +7,20 @@ calls few of them. The fields are the standard ones, so `field`, `fields` and `r
 from __future__ import annotations
 
 import dataclasses
+import functools
 import reprlib
 from collections.abc import Callable
 from dataclasses import MISSING
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 __all__ = ["dataclass"]
 
 _Writer = Callable[[type, dict[str, Any]], list[str]]
-"""Gives the lines of a method of the class, and adds the globals that they need."""
+"""Gives the lines of a method of the class, and adds the globals that they need.
+
+It calls the fields `_0`, `_1` and so on, so that classes of the same form share one compile.
+"""
 
 
 def _lazy_dataclass(
@@ -66,19 +71,43 @@ class _LazyMethod:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         scope: dict[str, Any] = {"__name__": self._cls.__module__}
-        exec("\n ".join(self._write(self._cls, scope)), scope)
+        exec(_compiled("\n ".join(self._write(self._cls, scope))), scope)
         method = scope[self._name]
+        _rename(method, {number: field.name for number, field in _numbered(self._cls)})
         method.__qualname__ = f"{self._cls.__qualname__}.{self._name}"
         setattr(self._cls, self._name, method)
         return method.__get__(instance, owner)
+
+
+@functools.cache
+def _compiled(text: str) -> CodeType:
+    return compile(text, "<string>", "exec")
+
+
+def _numbered(cls: type) -> list[tuple[str, dataclasses.Field[Any]]]:
+    return [(f"_{i}", field) for i, field in enumerate(dataclasses.fields(cls))]
+
+
+def _rename(method: FunctionType, names: dict[str, str]) -> None:
+    def renamed(items: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(map(names.get, items, items))
+
+    code = method.__code__
+    method.__code__ = code.replace(
+        co_varnames=renamed(code.co_varnames),
+        co_names=renamed(code.co_names),
+        co_consts=renamed(code.co_consts),
+    )
+    if defaults := method.__kwdefaults__:
+        method.__kwdefaults__ = {names[number]: value for number, value in defaults.items()}
 
 
 def _write_init(cls: type, scope: dict[str, Any]) -> list[str]:
     scope.update(_MISSING=MISSING, _assign=object.__setattr__)
     is_frozen = vars(cls).get("__setattr__") is _set_frozen
     by_position, by_keyword, body = ["self"], ["*"], []
-    for field in dataclasses.fields(cls):
-        name, default = field.name, f"_default_{field.name}"
+    for name, field in _numbered(cls):
+        default = f"_default{name}"
         if field.default_factory is not MISSING:
             scope[default], parameter = field.default_factory, f"{name}=_MISSING"
             value = (
@@ -112,7 +141,7 @@ def _write_hash(cls: type, scope: dict[str, Any]) -> list[str]:
 
 
 def _compared(cls: type, owner: str) -> str:
-    return f"({''.join(f'{owner}.{it.name},' for it in dataclasses.fields(cls) if it.compare)})"
+    return f"({''.join(f'{owner}.{name},' for name, it in _numbered(cls) if it.compare)})"
 
 
 @reprlib.recursive_repr()

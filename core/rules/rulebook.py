@@ -22,7 +22,6 @@ from recursive.core.rules.numpy import (
 )
 from recursive.core.rules.python import (
     builtins,
-    checkers,
     containers,
     generic_ops,
     iterators,
@@ -32,19 +31,11 @@ from recursive.core.rules.scipy import functions
 from recursive.core.specialise.context import Rules
 from recursive.core.specialise.sequences import as_index
 
-registry.defer(
-    f"{__package__}.numpy.{name}"
-    for name in [
-        "conversions",
-        "draws",
-        "einsum",
-        "linalg",
-        "rearranging",
-        "rounding",
-        "selections",
-        "sorting",
-    ]
-)
+_LESS_COMMON = """
+    numpy.conversions numpy.draws numpy.einsum numpy.linalg numpy.rearranging numpy.rounding
+    numpy.selections numpy.sorting python.checkers
+"""
+registry.defer(f"{__package__}.{name}" for name in _LESS_COMMON.split())
 
 CONVERSIONS: registry.Conversions = {
     Any: lambda cx, given, name: cx.constant(given, f"`{name}`"),

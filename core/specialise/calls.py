@@ -16,7 +16,6 @@ from recursive.annotations.lazy_dataclasses import dataclass
 from recursive.core.base.function import Function
 from recursive.core.base.program import Program
 from recursive.core.declarations import Overloads, overloads_of
-from recursive.core.declarations.checked import stand_in_for
 from recursive.core.ir import Value
 from recursive.core.objects.checkers import is_checker
 from recursive.core.objects.directives import Scripted, ScriptedObject, is_ignored, is_unused
@@ -213,6 +212,8 @@ def _call_checked(
     kwargs: Keywords,
     holder: Record | None,
 ) -> Symbol:
+    from recursive.core.declarations.checked import stand_in_for  # late: few programs need it
+
     if holder and holder.pointer:
         with cx.ir.at_entry():
             cx.ir.guard(cx.ir.is_object(holder.pointer, fn))

@@ -132,8 +132,7 @@ def _read_instructions(code: CodeType, found: Mentions) -> None:
             if not (is_in_test or steps[index + 1][0] in _MEMBER_LOADS):
                 found.passed.add(name)
             if name in ("getattr", "hasattr"):
-                following = [operation for operation, _ in steps[index + 1 : index + 9]]
-                found.is_reflective |= not _has_constant_name(following)
+                found.is_reflective |= not _has_constant_name(steps[index + 1 : index + 9])
             is_in_test |= name in _CLASS_TESTS
         elif operation in _CALLS:
             is_in_test = False
@@ -165,13 +164,16 @@ def _instructions(code: CodeType) -> list[tuple[str, int]]:
     return steps
 
 
-def _has_constant_name(arguments: list[str]) -> bool:
-    """Whether these operations make a call like `getattr(a.b, "name", default)`."""
-    match [operation for operation in arguments[1:] if operation != "LOAD_ATTR"]:
-        case ["LOAD_CONST", first, *_] if first in _CALLS:
-            return True
-        case ["LOAD_CONST", default, second, *_]:
-            return default in _NAME_LOADS and second in _CALLS
+def _has_constant_name(arguments: list[tuple[str, int]]) -> bool:
+    """Whether these steps make a call like `getattr(a.b, "name", default)`.
+
+    The count of arguments tells that call from one inside it, as in `getattr(find("key"), name)`.
+    """
+    match [step for step in arguments[1:] if step[0] != "LOAD_ATTR"]:
+        case [("LOAD_CONST", _), (first, count), *_] if first in _CALLS:
+            return count == 2
+        case [("LOAD_CONST", _), (default, _), (second, count), *_]:
+            return default in _NAME_LOADS and second in _CALLS and count == 3
     return False
 
 

@@ -74,6 +74,10 @@ def cached():
     return Preset()
 
 
+def registry_of(_):
+    return Registry
+
+
 def by_default(preset=FAST):
     return preset
 
@@ -95,6 +99,7 @@ WAYS = {
     "class": lambda self: self.held is Registry.best,
     "own class": lambda self: self.held is self.best,
     "computed": lambda self: self.held is getattr(Registry, "BEST".lower()),
+    "looked up": lambda self: self.held is getattr(registry_of("presets"), "BEST".lower()),
     "enum": lambda self: self.held is Speed.HIGH.value,
     "default": lambda self: self.held is by_default(),
     "closure": lambda self: self.held is CLOSURE(),

@@ -1,4 +1,4 @@
-"""The compiler's one lock. Running compiled code does not need it."""
+"""The compiler's one lock, which running compiled code does not need, and the GIL."""
 
 import contextlib
 import os
@@ -26,6 +26,13 @@ def compiler_at_work() -> Iterator[None]:
     """Take the lock, and collect garbage rarely: most of what a compile makes lasts to its end."""
     with COMPILER, collecting_rarely():
         yield
+
+
+def offer_gil() -> None:
+    """Entering any Python function hands the GIL to a thread that has asked for it.
+
+    Releasing and retaking it does not: the waiting thread wakes too late, and starts its wait anew.
+    """
 
 
 class on_demand(Generic[T]):

@@ -54,10 +54,7 @@ from recursive.core.passes.memory import (
 )
 
 SAFEPOINT_INTERVAL = 1 << 25
-"""Work between pauses, in units of about one instruction.
-
-It must last longer than Python's switch interval, or a waiting thread never asks for its turn.
-"""
+"""Work between pauses, in units of about one instruction."""
 _MOST_BOXED_IN_LINE = 8
 _MOST_SPILLED_AT_EXITS = 2_000
 """Live values in all deopt states. Past this, a store on the usual path is the lesser cost."""

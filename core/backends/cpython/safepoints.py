@@ -41,6 +41,7 @@ from recursive.core.backends.llvm.values import OWNER, ArrayValue, Held, UnionVa
 from recursive.core.ir import Graph, Node, Value
 from recursive.core.ops import objects, python
 from recursive.core.support.deopt_recipes import FlatRecipe
+from recursive.core.support.locking import offer_gil
 
 if TYPE_CHECKING:
     from recursive.core.backends.cpython.frame import PlanFrame
@@ -202,8 +203,9 @@ def _may_hold_object(held: Held) -> TypeGuard[UnionValue]:
 def pause(rt: Runtime, error_slot: Pointer) -> Reg:
     """Let other threads and signal handlers run. If one raises, say so and keep the exception."""
     rt.give_if(~error_slot.load_pointer().is_null, True)  # while the call was changing tiers
-    rt.run("PyEval_RestoreThread", rt.call("PyEval_SaveThread"))
-    rt.give_if(rt.number("PyErr_CheckSignals").eq(0), False, likely=True)
+    with rt.when(rt.number("PyErr_CheckSignals").eq(0), likely=True):
+        rt.release(result := rt.call("PyObject_CallNoArgs", rt.object(offer_gil)))
+        rt.give_if(~result.is_null, False, likely=True)
     catch(rt, error_slot)
     return flag(rt, True)
 

@@ -15,6 +15,7 @@ from recursive.core.objects.introspection import captured_by
 from recursive.core.objects.sources import Definition
 from recursive.core.objects.stored import stored_in
 from recursive.core.ops import python
+from recursive.core.support.collector import import_as_old
 from recursive.core.support.errors import CompileError
 from recursive.core.support.metrics import timed
 from recursive.core.support.stack import deep_stack
@@ -56,6 +57,7 @@ def graph_of(function: FunctionType) -> Graph:
 def _graph_of(function: FunctionType) -> Graph:
     location, code = _location_of(function), function.__code__
 
+    import_as_old("libcst")
     from recursive.core.frontend.statements import lower
 
     with timed(code.co_qualname, "parsing"):
@@ -65,6 +67,7 @@ def _graph_of(function: FunctionType) -> Graph:
 @_per_code
 def definition_of(function: FunctionType) -> Definition:
     """Raises `CompileError`, as `graph_of` does, if the source is missing or has changed."""
+    import_as_old("libcst")
     from recursive.core.frontend.declarations import read_definition
 
     return read_definition(_location_of(function))

@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import importlib
+import sys
 from collections.abc import Iterator
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -23,3 +25,18 @@ def collecting_rarely() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(young, *older)
+
+
+def import_as_old(name: str) -> None:
+    """Import a large package, and move what that makes to the oldest generation unseen.
+
+    None of it is garbage, yet it would be walked twice on its way there, and then set off a walk
+    of the whole heap.
+    """
+    if name in sys.modules or not gc.isenabled() or gc.get_freeze_count():  # frozen must stay so
+        return
+    gc.collect(1)  # or earlier garbage would go with it
+    with collecting_rarely():
+        importlib.import_module(name)
+        gc.freeze()
+        gc.unfreeze()

@@ -7,7 +7,7 @@ import weakref
 
 import pytest
 
-from recursive.core.support.collector import collecting_rarely
+from recursive.core.support.collector import collecting_rarely, import_as_old
 
 
 class Cycle:
@@ -40,3 +40,14 @@ def test_garbage_of_a_first_compile_goes_with_the_next_young_collection(monkeypa
             monkeypatch.setitem(sys.modules, f"made_up_{number}", types.ModuleType("made_up"))
     gc.collect(0)
     assert garbage() is None
+
+
+@pytest.mark.skipif(gc.get_freeze_count() > 0, reason="this Python starts with frozen objects")
+def test_an_import_is_old_at_once_but_takes_no_garbage_along(tmp_path, monkeypatch):
+    (tmp_path / "large_package.py").write_text("TABLE = [[]]")
+    monkeypatch.syspath_prepend(tmp_path)
+    garbage = weakref.ref(Cycle())
+    import_as_old("large_package")
+    table = sys.modules.pop("large_package").TABLE
+    assert garbage() is None
+    assert not any(it is table for young in (0, 1) for it in gc.get_objects(young))

@@ -129,12 +129,16 @@ class Tape:
         earlier = {node: [v for v in reads if v in uses] for node, reads in self._earlier.items()}
         uses.update(value for reads in earlier.values() for value in reads)
         nested = {value for value, count in uses.items() if count == 1}
+
+        def needs(node: Node) -> list[Value]:
+            return [*(it for part in node.walk() for it in earlier.get(part, ())), *_operands(node)]
+
         placed: list[Node] = []
         named: list[Node] = []
         """Floating nodes with several uses, which go before the statement that has the first."""
         while named or fixed:
             placed.append(root := (named or fixed).pop())
-            pending = [*earlier.get(root, ()), *_operands(root)]
+            pending = needs(root)
             while pending:
                 uses[value := pending.pop()] -= 1
                 if uses[value] or not (node := value.node):
@@ -144,7 +148,7 @@ class Tape:
                     named[:0] = [node] * is_floating
                 elif is_floating or (fixed and fixed[-1].results == [value]):
                     placed.append(node if is_floating else fixed.pop())
-                    pending += _operands(node)
+                    pending += needs(node)
         return placed[::-1]
 
     def _count_uses(self, fixed: list[Node]) -> Counter[Value]:

@@ -275,3 +275,16 @@ def test_traces_without_source_inside_scripted_and_traced_code():
     assert recursive.explain(scripted, OTHER).fully_native
     assert_same([scripted(OTHER), reloaded(Outer(), optimize=False)(OTHER)], [expected] * 2)
     assert list(check(Outer(), (X,), (OTHER,)).state_dict()) == ["inner.inner.gain"]
+
+
+def test_arithmetic_that_may_raise_comes_before_a_result_that_is_used_once():
+    class Heads:
+        def __init__(self):
+            self.heads = 2
+
+        def forward(self, x):
+            size = x.shape[0] // self.heads
+            return (x + 1).reshape(self.heads, size)
+
+    traced, x = recursive.trace(Heads(), (np.ones(4),)), np.arange(6.0)
+    np.testing.assert_array_equal(traced(x), Heads().forward(x))

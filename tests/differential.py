@@ -102,11 +102,14 @@ def observe(function, state, calls):
 
 
 class Facts(dict):
-    """`label` gives what stands for a class or a function, where each run has its own."""
+    """`label` gives what stands for a class or a function, where each run has its own.
 
-    def __init__(self, error, label=lambda definition: definition):
+    `identity` gives one number for all the forms that an object has.
+    """
+
+    def __init__(self, error, label=lambda definition: definition, identity=id):
         super().__init__(raised=None if error is None else type(error))
-        self.error, self._label = error, label
+        self.error, self._label, self._identity = error, label, identity
         self._seen, self._arrays = {}, []
 
     def add(self, place, value):
@@ -120,10 +123,10 @@ class Facts(dict):
             self[place] = self._label(value)
         elif isinstance(value, _WITHOUT_IDENTITY):
             self[place] = value
-        elif id(value) in self._seen:
-            self[f"identity of {place}"] = self._seen[id(value)][0]
+        elif (key := self._identity(value)) in self._seen:
+            self[f"identity of {place}"] = self._seen[key][0]
         else:
-            self._seen[id(value)] = place, value
+            self._seen[key] = place, value
             self[f"identity of {place}"] = place
             self._add_contents(place, value)
 

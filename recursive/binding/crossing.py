@@ -94,6 +94,8 @@ class Crossing:
             return value
         if record := session.records.get(id(value)):
             return session.handle(record)
+        if session.marshaller and is_module_class(cls) and session.owns(value):
+            return session.handle_on(value)  # Python holds that already, so it needs no copy
         if cls in VIEW_CLASSES:
             if not session.records.keys().isdisjoint(map(id, items_in(value))):
                 return self.attribute(value, None, "")
@@ -124,6 +126,9 @@ class Crossing:
         if cls in PLAIN:
             return self._outward(protected(value))
         if is_module_class(cls) and (session.owns(value) or record):
+            # A result gives the caller's copy, and a handle beside that would miss its changes.
+            if not session.owns(value) and (copy := self._outward(value, record)) is not value:
+                return copy
             return session.handle_on(value, Place(f".{name}", record.place) if record else None)
         if cls is MethodType and (owner := session.records.get(id(value.__self__))):
             return session.methods.bind(value, owner.target)

@@ -434,3 +434,36 @@ def test_two_loaded_copies_of_an_enum_with_methods_are_not_saved_together():
     one, other = (loaded(saved(script(Signed()))) for _ in range(2))
     with pytest.raises(recursive.ArchiveError, match="`Sign` and a loaded copy"):
         saved(script(lambda x: one(other(x))))
+
+
+class Gain:
+    def __init__(self):
+        self.rate = 0.5
+
+    def scale(self, x):
+        return self.rate * x
+
+
+SPARE = Gain()
+
+
+class Rack:
+    def __init__(self):
+        self.stages, self.first = [SPARE], SPARE
+
+    def forward(self, x):
+        return self.first.scale(x), self.stages[0]
+
+
+@pytest.mark.parametrize("reads_first", [False, True])
+@pytest.mark.parametrize(
+    "trip", [lambda it: pickle.loads(pickle.dumps(it)), lambda it: loaded(saved(it))]
+)
+def test_a_result_and_the_attribute_that_holds_it_stay_one_object(trip, reads_first):
+    rack = trip(script(Rack()))
+    held = rack.first if reads_first else None
+    _, stage = rack(1.0)
+    stage.rate = 3.0
+    assert (rack.first.rate, rack.stages[0].rate, rack(2.0)[0]) == (3, 3, 6)
+    (held or rack.first).rate = 4.0
+    assert (rack(2.0)[0], stage.rate, rack.first.scale(1.0)) == (8, 4, 4)

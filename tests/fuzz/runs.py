@@ -10,6 +10,7 @@ import numpy as np
 from differential import Facts
 
 import recursive
+from recursive.archive.copies import INNER, OUTER
 from recursive.slots import unwrap
 
 _SIGNAL_INTERVAL = 0.001
@@ -54,7 +55,7 @@ class Run:
         """Make a call, and give all that can be seen after it."""
         result, error = self.call(number, function)
         self._history.append((self.calls[number], result))
-        facts = Facts(error, self._label)
+        facts = Facts(error, self._label, self._identity)
         facts.add("self", self.model)
         for place, value in self._globals():
             facts.add(place, value)
@@ -73,6 +74,13 @@ class Run:
             for name, value in vars(owner).items():
                 if name[0] != "_" and isinstance(value, (*_DATA, self.module.State)):
                     yield f"{owner.__name__}.{name}", value
+
+    def _identity(self, value):
+        """Facts look behind a loaded module, where the caller's copy has an original."""
+        is_module = isinstance(self.model, recursive.ScriptModule)
+        marshaller = is_module and self.model.__record__.session.marshaller
+        pair = marshaller and marshaller._copies.pairs[OUTER].get(id(value))
+        return id(pair.sides[INNER] if pair else value)
 
     def _label(self, definition):
         is_ours = definition.__module__ == self.module.__name__

@@ -292,10 +292,9 @@ class Context:
         if not frame.is_ours:
             self.flow.visits.append(visit)
         try:
-            start = mark
             if not self.ir.deopt_state or node.op in _NEED_DEOPT_STATES:
                 self.deopt_state(ResumeAt.BEFORE)
-                start = self.flow.mark()
+            start = self.flow.mark()  # not `mark`: going back to that would drop the visit
             calls = self.speculation.python_calls
             if calls and (call := calls.get(visit.site)):
                 visit.results = self._natively_or_by_call(node, inputs, start, call)

@@ -374,6 +374,16 @@ def test_a_test_of_the_type_of_state_is_refused_if_the_type_changes(is_float, fi
         assert "tests the type of state" in refusal(Asks(first), X)
 
 
+def test_a_test_of_the_type_of_state_is_refused_if_a_loop_changes_the_type():
+    class Asks(Follows):
+        def forward(self, x):
+            for _ in range(len(x) + 20):
+                self.level -= 1.0 if isinstance(self.level, float) else 2.5
+            return x * self.level
+
+    assert "tests the type of state" in refusal(Asks(0), X)
+
+
 class Steps:
     def __init__(self, level, step):
         self.level, self.step = level, step
